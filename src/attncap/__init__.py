@@ -1,0 +1,1 @@
+"""Attention-based image captioning."""

@@ -1,0 +1,3 @@
+from attncap.cli import main
+
+main()

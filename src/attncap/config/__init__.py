@@ -1,0 +1,1 @@
+"""The typed configuration. Nothing here imports torch, so the Snakefile can use it."""

@@ -1,0 +1,1 @@
+"""Caption files, splits, tokens, images and generated scenes."""

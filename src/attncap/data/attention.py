@@ -1,0 +1,70 @@
+"""Where a model looked for each word of its captions, stored for pictures and measurements."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from attncap.data.dataset import ImageId
+from attncap.files import atomic_path, check_format
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Attention:
+    """One caption of T words over S slots. A word's weights and extras sum to one."""
+
+    image_id: ImageId
+    words: list[str]
+    weights: np.ndarray  # [T, S]
+    boxes: np.ndarray  # [S, 4]: x1, y1, x2, y2 as shares of the image's width and height
+    grid: tuple[int, int] | None = None  # rows and columns, if the slots are cells in row order
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # "sentinel", "saliency": [T]
+
+
+def save_attention(path: Path, records: list[Attention]) -> None:
+    header = {
+        "format_version": FORMAT_VERSION,
+        "records": [
+            {
+                "image_id": record.image_id,
+                "words": record.words,
+                "slots": len(record.boxes),
+                "grid": record.grid,
+                "extras": {name: values.tolist() for name, values in record.extras.items()},
+            }
+            for record in records
+        ],
+    }
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        np.savez_compressed(
+            file,
+            header=np.frombuffer(json.dumps(header).encode(), dtype=np.uint8),
+            weights=np.concatenate([r.weights.ravel() for r in records]).astype(np.float16),
+            boxes=np.concatenate([r.boxes for r in records]).astype(np.float32),
+        )
+
+
+def load_attention(path: Path) -> list[Attention]:
+    with np.load(path) as stored:
+        header = json.loads(stored["header"].tobytes())
+        check_format(path, "attention", header.get("format_version"), FORMAT_VERSION)
+        weights, boxes = stored["weights"].astype(np.float32), stored["boxes"]
+    records = []
+    for entry in header["records"]:
+        steps, slots = len(entry["words"]), entry["slots"]
+        own_weights, weights = np.split(weights, [steps * slots])
+        own_boxes, boxes = np.split(boxes, [slots])
+        records.append(
+            Attention(
+                entry["image_id"],
+                entry["words"],
+                own_weights.reshape(steps, slots),
+                own_boxes,
+                (entry["grid"][0], entry["grid"][1]) if entry["grid"] else None,
+                {name: np.array(v, dtype=np.float32) for name, v in entry["extras"].items()},
+            )
+        )
+    return records

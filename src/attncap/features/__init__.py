@@ -1,0 +1,1 @@
+"""Image features: their extractors and their store."""

@@ -1,0 +1,1 @@
+"""Caption metrics, official and in process, and their statistics."""

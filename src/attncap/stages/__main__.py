@@ -1,0 +1,78 @@
+"""Runs one stage from the command line."""
+
+import argparse
+import importlib
+import inspect
+import logging
+import sys
+import types
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from attncap.errors import AttncapError
+
+PLAIN_TYPES = (str, int, float, bool, Path)
+
+
+def _without_none(hint: Any) -> Any:
+    if typing.get_origin(hint) in (types.UnionType, typing.Union):
+        others = [option for option in typing.get_args(hint) if option is not type(None)]
+        if len(others) == 1:
+            return others[0]
+    return hint
+
+
+def _converter(hint: Any) -> Callable[[str], Any]:
+    adapter = TypeAdapter(hint)
+    plain = hint in PLAIN_TYPES or typing.get_origin(hint) is typing.Literal
+
+    def convert(text: str) -> Any:
+        try:
+            return adapter.validate_python(text) if plain else adapter.validate_json(text)
+        except ValidationError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return convert
+
+
+def _parser(name: str, stage: Callable[..., None]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(f"python -m attncap.stages {name}", description=stage.__doc__)
+    hints = typing.get_type_hints(stage, include_extras=True)
+    for parameter in inspect.signature(stage).parameters.values():
+        hint = _without_none(hints[parameter.name])
+        many = typing.get_origin(hint) is list
+        required = parameter.default is parameter.empty
+        parser.add_argument(
+            "--" + parameter.name.replace("_", "-"),
+            type=_converter(typing.get_args(hint)[0] if many else hint),
+            # A rule passes an option with no value when it has no such input.
+            nargs="*" if many else None if required else "?",
+            required=required,
+            default=argparse.SUPPRESS,
+        )
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    if not arguments or "." not in arguments[0]:
+        print("usage: python -m attncap.stages MODULE.FUNCTION [--help]", file=sys.stderr)
+        return 2
+    module, _, function = arguments[0].rpartition(".")
+    stage = getattr(importlib.import_module(f"attncap.stages.{module}"), function)
+    options = vars(_parser(arguments[0], stage).parse_args(arguments[1:]))
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("attncap").setLevel(logging.INFO)
+    try:
+        stage(**{name: value for name, value in options.items() if value is not None})
+    except AttncapError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
