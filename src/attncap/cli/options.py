@@ -1,0 +1,48 @@
+"""Options that several commands share."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+# Spelt out here because importing the settings would slow `--help` down.
+_FORMATS = ("karpathy", "coco", "mapping", "records", "flickr", "table")
+_CAPTION_OPTIONS: dict[str, dict[str, Any]] = {
+    "format": {"type": click.Choice(_FORMATS), "help": "The caption file's format."},
+    "encoding": {"metavar": "NAME", "help": "Its text encoding, such as cp1252."},
+    "separator": {"metavar": "CHAR", "help": "A table's separator: one character, or 'tab'."},
+    "image_column": {"metavar": "NAME", "help": "The column of images: a name, or a number."},
+    "caption_column": {"metavar": "NAME", "help": "The column of captions, or several: a,b."},
+    "split_column": {"metavar": "NAME", "help": "The column of splits, or 'none'."},
+}
+
+
+def _flag(name: object) -> str:
+    return "--" + str(name).replace("_", "-")
+
+
+def caption_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options for reading a caption file; the command gets them as `reading`.
+
+    That is a `CaptionOptions`, in which only what the user gave is set.
+    """
+
+    @functools.wraps(command)
+    def with_reading(*arguments: Any, **values: Any) -> Any:
+        from pydantic import ValidationError
+
+        from attncap.config.data import CaptionOptions
+
+        given = {name: values.pop(name) for name in _CAPTION_OPTIONS}
+        try:
+            reading = CaptionOptions(**{k: v for k, v in given.items() if v is not None})
+        except ValidationError as error:
+            first = error.errors()[0]
+            message = first["msg"].removeprefix("Value error, ")
+            raise click.BadParameter(message, param_hint=_flag(first["loc"][0])) from error
+        return command(*arguments, reading=reading, **values)
+
+    for name, details in reversed(_CAPTION_OPTIONS.items()):
+        click.option(_flag(name), **details)(with_reading)
+    return with_reading

@@ -1,0 +1,92 @@
+"""Downloading a data set and preparing it for the other stages."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from attncap.config.data import DatasetSettings
+from attncap.data.captions import CaptionedImage, read_captions
+from attncap.data.dataset import Dataset, Example, ImageId, Split
+from attncap.data.image_files import ImageFile, find_images
+from attncap.data.splits import assign_splits
+from attncap.errors import InputError
+from attncap.files import write_json
+from attncap.progress import progress
+
+logger = logging.getLogger(__name__)
+
+SKIPPED_FORMAT_VERSION = 1
+
+
+def prepare(
+    settings: DatasetSettings, captions: Path, images: Path, output: Path, threads: int = 1
+) -> None:
+    """Read the captions, settle the splits, and check every image."""
+    captioned = read_captions(captions, settings).images
+    splits = assign_splits(captioned, settings.splits)
+    used = [image for image in captioned if image.id in splits]
+    files = find_images(images, [i.file or i.id for i in used], settings.image_check, threads)
+    _refuse_shared_files(captions, used, files, splits)
+    bad = [file for file in files if file.problem]
+    if bad:
+        _refuse_or_warn(bad, len(files), images, settings.skip_bad_images)
+
+    pairs = list(zip(used, files, strict=True))
+    examples = [
+        Example(
+            _typed(image.id), file.file, splits[image.id], image.captions, image.training_tokens()
+        )
+        for image, file in progress(pairs, "Tokenising", unit="image")
+        if file.file and not file.problem
+    ]
+    sizes = Counter(example.split for example in examples)
+    if empty := [split for split in get_args(Split) if not sizes[split]]:
+        raise InputError(f"{images}: no readable image is left in the {empty[0]} split")
+
+    record = output.with_suffix(".skipped.json")
+    record.unlink(missing_ok=True)
+    if bad:
+        skipped = [{"image": file.name, "problem": file.problem} for file in bad]
+        write_json(record, {"format_version": SKIPPED_FORMAT_VERSION, "skipped": skipped}, indent=1)
+        logger.warning("The skipped images are listed in %s", record)
+    Dataset(settings.name, images.absolute(), examples).save(output)
+    counts = ", ".join(f"{sizes[split]:,} {split}" for split in get_args(Split))
+    logger.info("Prepared %s: %s images", settings.name, counts)
+
+
+def _typed(image_id: str) -> ImageId:
+    """COCO's tools want its ids as numbers; 007 must stay as it is."""
+    return int(image_id) if re.fullmatch("0|[1-9][0-9]{0,14}", image_id) else image_id
+
+
+def _refuse_shared_files(
+    captions: Path,
+    images: Sequence[CaptionedImage],
+    files: Sequence[ImageFile],
+    splits: dict[str, Split],
+) -> None:
+    """One file under two names could be trained on and tested on."""
+    owners: dict[str, str] = {}
+    for image, file in zip(images, files, strict=True):
+        if file.file and (owner := owners.setdefault(file.file, image.id)) != image.id:
+            raise InputError(
+                f"{captions}: {owner} ({splits[owner]}) and {image.id} ({splits[image.id]}) are "
+                f"the same file, {file.file}; give each image one name, or name the column of "
+                "file names in dataset.image_column"
+            )
+
+
+def _refuse_or_warn(bad: Sequence[ImageFile], total: int, folder: Path, skip: bool) -> None:
+    if len(bad) == total and all(file.problem == "missing" for file in bad):
+        raise InputError(
+            f"{folder}: none of the {total:,} images is in this folder or below it "
+            f"(the first is {bad[0].name}); set dataset.images to their folder"
+        )
+    listing = "".join(f"\n  {file.file or file.name}: {file.problem}" for file in bad)
+    summary = f"{len(bad):,} of {total:,} images in {folder} cannot be used:{listing}"
+    if not skip:
+        raise InputError(f"{summary}\nReplace them, or set dataset.skip_bad_images to true.")
+    logger.warning("%s", summary)
