@@ -1,0 +1,142 @@
+"""What every extractor shares: running a frozen network fast, and the two steps of extraction."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from attncap import runtime
+from attncap.config.base import Precision
+from attncap.features.store import ImageFeatures
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An image resized for each of an extractor's networks."""
+
+    size: tuple[int, int]  # the original's width and height
+    pixels: tuple[np.ndarray, ...]  # [H, W, 3] uint8
+
+
+class Extractor(ABC):
+    """Turns images into features. `prepare` needs no device, so loader threads can do it."""
+
+    def __init__(self, device: torch.device, networks: Sequence["Network"]) -> None:
+        self.device = device
+        self.networks = networks
+        # On a CPU, larger batches fall out of the cache and run slower.
+        side = max((network.inputs.side for network in networks), default=None)
+        pixels = 64 * 224**2 if device.type == "cuda" else 4 * 224**2
+        self.batch_size = max(1, min(64, pixels // side**2)) if side else 1
+
+    def __call__(self, images: Sequence[Image.Image]) -> list[ImageFeatures]:
+        features = []
+        for start in range(0, len(images), self.batch_size):
+            batch = images[start : start + self.batch_size]
+            features += self.run([self.prepare(image) for image in batch])
+        return features
+
+    def prepare(self, image: Image.Image) -> Prepared:
+        image = image if image.mode == "RGB" else image.convert("RGB")
+        return Prepared(image.size, tuple(network.resize(image) for network in self.networks))
+
+    @torch.inference_mode()
+    def run(self, batch: list[Prepared]) -> list[ImageFeatures]:
+        # CUDA picks its kernels by shape, so a short batch would round differently.
+        filler = self.batch_size - len(batch) if self.device.type == "cuda" else 0
+        return self.compute(batch + batch[-1:] * filler)[: len(batch)]
+
+    @abstractmethod
+    def compute(self, batch: list[Prepared]) -> list[ImageFeatures]: ...
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The pixels that a network was trained on: RGB from 0 to 1, less `mean`, over `std`."""
+
+    side: int
+    mean: Sequence[float]
+    std: Sequence[float]
+    resample: Image.Resampling
+
+
+class Network:
+    """A frozen model on a device. `forward` calls it on normalised pixels [B, 3, H, W]."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        forward: Callable[[Tensor], Any],
+        inputs: Inputs,
+        precision: Precision,
+        device: torch.device,
+    ) -> None:
+        self.forward, self.inputs, self.device = forward, inputs, device
+        self.dtype = runtime.compute_dtype(precision, device)
+        self.model = freeze(model, self.dtype, device)
+        self._mean = 255 * torch.tensor(inputs.mean, device=device).view(-1, 1, 1)
+        self._std = 255 * torch.tensor(inputs.std, device=device).view(-1, 1, 1)
+
+    def resize(self, image: Image.Image) -> np.ndarray:
+        """The whole image, never a crop, so that a place on the grid is a place in the photo."""
+        side = self.inputs.side
+        return np.asarray(image.resize((side, side), self.inputs.resample))
+
+    def __call__(self, pixels: Sequence[np.ndarray]) -> Any:
+        batch = torch.from_numpy(np.stack(pixels)).to(self.device)
+        batch = batch.permute(0, 3, 1, 2).float().sub_(self._mean).div_(self._std)
+        with runtime.autocast(self.device, self.dtype):
+            return self.forward(batch)
+
+
+def freeze(model: nn.Module, dtype: torch.dtype, device: torch.device) -> nn.Module:
+    """Ready a model for inference under autocast: norms and residual sums keep their precision."""
+    model.eval().requires_grad_(False)
+    _fold_resnet_norms(model)
+    for module in model.modules():
+        # Autocast would otherwise convert these weights again for every batch.
+        if type(module) is nn.Conv2d:
+            module.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        elif type(module) is nn.Linear:
+            module.to(dtype)
+    return model.to(device)
+
+
+def _fold_resnet_norms(model: nn.Module) -> None:
+    """Fold batch norm into the convolution before it, in timm's ResNets (DETR's is one).
+
+    Elsewhere a name does not tell whether a norm follows its convolution or comes before it.
+    """
+
+    def is_block(module: nn.Module) -> bool:
+        kind = type(module)
+        return kind.__module__ == "timm.models.resnet" and kind.__name__.endswith(("Block", "neck"))
+
+    for module in list(model.modules()):
+        first_stage = getattr(module, "layer1", None)
+        is_trunk = isinstance(first_stage, nn.Sequential) and is_block(first_stage[0])
+        if is_block(module) or is_trunk:
+            for index in "123":
+                _fold(module, f"conv{index}", f"bn{index}")
+            if isinstance(shortcut := getattr(module, "downsample", None), nn.Sequential):
+                _fold(shortcut, str(len(shortcut) - 2), str(len(shortcut) - 1))
+
+
+def _fold(parent: nn.Module, conv_name: str, norm_name: str) -> None:
+    conv, norm = getattr(parent, conv_name, None), getattr(parent, norm_name, None)
+    if type(conv) is nn.Conv2d and norm and type(norm).__name__.endswith("BatchNorm2d"):
+        conv.weight, conv.bias = nn.utils.fuse_conv_bn_weights(
+            conv.weight,
+            conv.bias,
+            norm.running_mean,
+            norm.running_var,
+            getattr(norm, "eps", 1e-5),
+            norm.weight,
+            norm.bias,
+        )
+        setattr(parent, norm_name, nn.Identity())
