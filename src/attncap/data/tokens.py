@@ -61,7 +61,7 @@ _QUOTES = str.maketrans(
 _ROUND_BRACKETS = str.maketrans({bracket: _BRACKETS[bracket] for bracket in "()"})
 
 # Where a token may hold a space, or depend on what follows one.
-_LOOKS_PAST_A_SPACE = re.compile(r"[\d).]\s+\d|<|\.\s+[A-Z]|\. \.|\s\s\Z|'\d\d\s")
+_LOOKS_PAST_A_SPACE = re.compile(r"[\d).]\s+\d|<|\b[A-Za-z]\.\s|\. \.")
 _PLAIN_WORD = re.compile(r"\s*+(?:([A-Za-z]++)(?!\S))?")
 
 Rule = tuple[re.Pattern[str], Callable[[str], str]]

@@ -1,0 +1,156 @@
+"""`attncap score`: the official scores for anyone's captions."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from attncap.cli.options import caption_options
+from attncap.errors import InputError
+
+if TYPE_CHECKING:
+    from attncap.config.data import CaptionOptions
+    from attncap.data.captions import Prediction
+    from attncap.metrics.statistics import ImageStatistics
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command("score")
+@click.option(
+    "--references", required=True, type=_FILE, metavar="FILE", help="Any kind of caption file."
+)
+@click.option(
+    "--predictions",
+    required=True,
+    multiple=True,
+    type=_FILE,
+    metavar="FILE...",
+    help="One caption for each image. Further files are tested against the first.",
+)
+@click.argument("further", nargs=-1, type=_FILE, metavar="")
+@click.option("--fast", is_flag=True, help="Need no Java, and leave out METEOR.")
+@click.option("--json", "as_json", is_flag=True, help="Print only JSON, on the 0-1 scale.")
+@click.option(
+    "--predictions-option",
+    "prediction_options",
+    multiple=True,
+    metavar="NAME=VALUE",
+    help="The options below are for the references. This sets one for the predictions, as in "
+    "caption-column=output.",
+)
+@caption_options
+def command(
+    references: Path,
+    predictions: tuple[Path, ...],
+    further: tuple[Path, ...],
+    fast: bool,
+    as_json: bool,
+    prediction_options: tuple[str, ...],
+    reading: "CaptionOptions",
+) -> None:
+    """Score captions with BLEU, METEOR, ROUGE-L and CIDEr.
+
+    Several prediction files also get 95% intervals over images, and a paired test against the
+    first.
+    """
+    from attncap.data.captions import read_captions
+    from attncap.metrics.scoring import score_systems, summary
+
+    options = _parse_options(prediction_options)
+    images = read_captions(references, reading).images
+    paths = [*predictions, *further]
+    systems = [(click.format_filename(path), _read(path, options)) for path in paths]
+    evaluations, signature = score_systems(images, systems, fast)
+    results = [summary(evaluation, signature) for evaluation in evaluations]
+    if len(results) == 1:
+        report = results[0]
+    else:
+        results = [{"predictions": s[0], **r} for s, r in zip(systems, results, strict=True)]
+        _add_statistics(results, [evaluation.per_image for evaluation in evaluations])
+        report = {"images": results[0]["images"], "signature": signature, "systems": results}
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+    else:
+        click.echo("\n".join(_lines(results)))
+
+
+def _parse_options(settings: tuple[str, ...]) -> "CaptionOptions":
+    from pydantic import ValidationError
+
+    from attncap.config.data import CaptionOptions
+
+    given = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        name = name.removeprefix("--").replace("-", "_")
+        if not equals or name not in CaptionOptions.model_fields:
+            known = ", ".join(CaptionOptions.model_fields).replace("_", "-")
+            message = f"expected NAME=VALUE with one of {known}, not {setting!r}"
+            raise click.BadParameter(message, param_hint="--predictions-option")
+        given[name] = value
+    try:
+        return CaptionOptions.model_validate(given)
+    except ValidationError as error:
+        message = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise click.BadParameter(message, param_hint="--predictions-option") from error
+
+
+def _read(path: Path, options: "CaptionOptions") -> list["Prediction"]:
+    from attncap.data.captions import read_predictions
+
+    try:
+        return read_predictions(path, options)
+    except InputError as error:
+        # The reader suggests options that here would go to the references.
+        names = "|".join(type(options).model_fields).replace("_", "-")
+        suggested = rf"(?<=\s)--({names})\b(?: \(dataset\.\w+ in a config\))?"
+        message = re.sub(suggested, r"--predictions-option \1=...", str(error))
+        raise InputError(message) from error
+
+
+def _add_statistics(results: list[dict[str, Any]], runs: list["ImageStatistics"]) -> None:
+    from attncap.metrics.bootstrap import holm, intervals, paired_test
+
+    if len(runs[0]) < 2:
+        return
+    for result, run in zip(results, runs, strict=True):
+        result["intervals"] = {key: [i.low, i.high] for key, i in intervals([run]).items()}
+    tests = [paired_test([run], runs[:1]) for run in runs[1:]]
+    for metric in tests[0]:
+        corrected = holm([test[metric].p_value for test in tests])
+        for result, test, p_holm in zip(results[1:], tests, corrected, strict=True):
+            found = test[metric]
+            result.setdefault("differences", {})[metric] = {
+                "value": found.value,
+                "interval": [found.low, found.high],
+                "p_value": found.p_value,
+                "p_holm": p_holm,
+            }
+
+
+def _lines(results: list[dict[str, Any]]) -> Iterator[str]:
+    from attncap.metrics.bootstrap import CONFIDENCE
+    from attncap.metrics.statistics import METRICS
+
+    for result in results:
+        if "predictions" in result:
+            yield result["predictions"] + (" (baseline)" if result is results[0] else "")
+        for key in [key for key in (*METRICS, "CIDEr_shuffled") if key in result]:
+            line = f"{key:<15}{100 * result[key]:6.2f}"
+            if interval := result.get("intervals", {}).get(key):
+                line += f"  [{100 * interval[0]:6.2f}, {100 * interval[1]:6.2f}]"
+            if test := result.get("differences", {}).get(key):
+                verdict = "beyond" if test["p_holm"] < 1 - CONFIDENCE else "within"
+                line += f"  {100 * test['value']:+7.2f}  p = {test['p_holm']:.4f}"
+                line += f"  {verdict} the noise"
+            yield line
+        yield ""
+    yield "Scores are times 100."
+    if "intervals" in results[0]:
+        yield "Brackets: 95% intervals. p: paired test against the baseline, Holm-corrected."
+        yield "The noise counted is the choice of images, not of training seeds."
+    yield results[0]["signature"]

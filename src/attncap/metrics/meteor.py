@@ -1,0 +1,88 @@
+"""METEOR 1.5 from pycocoevalcap's jar, with the statistics of each image."""
+
+import gzip
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress
+from pathlib import Path
+
+import numpy as np
+from pycocoevalcap.meteor import meteor as wrapper
+
+from attncap.metrics.java import JavaError, run_jar
+from attncap.metrics.statistics import METEOR_COLUMNS
+
+_JAR = Path(wrapper.__file__).with_name(wrapper.METEOR_JAR)
+_PARAPHRASES = _JAR.parent / "data" / "paraphrase-en.gz"
+_LONGEST_PHRASE = 7  # in that table, in words
+# Beyond this many words, listing their phrases costs more than the whole table does.
+_MOST_WORDS_TO_FILTER_FOR = 600_000
+
+
+def meteor(
+    references: Sequence[Sequence[str]], systems: Sequence[Sequence[str]]
+) -> list[tuple[float, np.ndarray]]:
+    """Each system's corpus score and statistics [N, 23], from officially tokenised text."""
+    references = [[_without_separator(text) for text in texts] for texts in references]
+    systems = [[_without_separator(text) for text in captions] for captions in systems]
+    requests = [
+        " ||| ".join(["SCORE", *texts, caption])
+        for captions in systems
+        for texts, caption in zip(references, captions, strict=True)
+    ]
+    images = len(references)
+    with tempfile.TemporaryDirectory(prefix="attncap-") as folder:
+        table = _table_for([*chain(*references), *chain(*systems)], Path(folder, "needed.gz"))
+        rows = _ask(requests, table, len(requests))
+        # The jar also makes the corpus score. It answers with each image's score and then that.
+        totals = [
+            " ||| ".join(["EVAL", *rows[i : i + images]]) for i in range(0, len(rows), images)
+        ]
+        empty = Path(folder, "empty.gz")
+        empty.write_bytes(gzip.compress(b""))
+        scores = _ask(totals, empty, len(systems) * (images + 1))[images :: images + 1]
+    try:
+        statistics = np.array([row.split() for row in rows], float).astype(np.int64)
+        by_system = statistics.reshape(len(systems), images, METEOR_COLUMNS)
+        return list(zip(map(float, scores), by_system, strict=True))
+    except ValueError as error:
+        raise JavaError(f"{_JAR.name} gave an answer that is not a score ({error})") from error
+
+
+def _without_separator(text: str) -> str:
+    return text.replace("|||", "")
+
+
+def _ask(requests: Sequence[str], table: Path, answers: int) -> list[str]:
+    options = ["-", "-", "-stdio", "-l", "en", "-norm", "-a", str(table)]
+    return run_jar(_JAR, ["Meteor", *options], requests, answers)
+
+
+def _table_for(texts: Sequence[str], path: Path) -> Path:
+    """The paraphrases of which both sides occur in the texts. No other can change a score.
+
+    Loading all five million takes the jar most of its time and memory.
+    """
+    texts = list(dict.fromkeys(texts))
+    if sum(text.count(" ") + 1 for text in texts) > _MOST_WORDS_TO_FILTER_FOR:
+        return _PARAPHRASES
+    phrases = set()
+    for line in run_jar(_JAR, ["edu.cmu.meteor.util.Normalizer", "english", "true"], texts):
+        words = line.lower().encode().split()
+        for size in range(1, _LONGEST_PHRASE + 1):
+            phrases.update(b" ".join(words[i : i + size]) for i in range(len(words) - size + 1))
+    with gzip.open(path, "wb", compresslevel=1) as needed:
+        for lines in _table_in_blocks():
+            for first in compress(range(0, len(lines), 3), map(phrases.__contains__, lines[1::3])):
+                if lines[first + 2] in phrases:
+                    needed.write(b"\n".join(lines[first : first + 3]) + b"\n")
+    return path
+
+
+def _table_in_blocks() -> Iterator[list[bytes]]:
+    """Whole entries, of three lines each: a probability, a phrase and its paraphrase."""
+    with gzip.open(_PARAPHRASES) as table:
+        while block := table.read(2**18):
+            lines = (block + table.readline()).removesuffix(b"\n").split(b"\n")
+            lines += [table.readline().removesuffix(b"\n") for _ in range(-len(lines) % 3)]
+            yield lines

@@ -1,0 +1,67 @@
+"""Scoring one model's captions."""
+
+import logging
+from pathlib import Path
+from typing import Any, Literal
+
+from attncap.data.captions.rows import some
+from attncap.data.dataset import Dataset, Example, Split
+from attncap.errors import InputError
+from attncap.files import read_json
+from attncap.metrics.evaluation import evaluate, signature
+from attncap.metrics.java import HOW_TO_GET_JAVA, find_java
+from attncap.metrics.matching import ImageMatcher
+from attncap.metrics.record import ScoreRecord
+
+log = logging.getLogger(__name__)
+
+
+def score(
+    dataset: Path,
+    captions: Path,
+    run: Path,
+    output: Path,
+    variant: str,
+    seed: int,
+    split: Split = "test",
+    scorer: Literal["auto", "official", "fast"] = "auto",
+) -> None:
+    """Score the captions of a whole split, and write the score file that the tables read."""
+    examples = Dataset.load(dataset).split(split)
+    if not examples:
+        raise InputError(f"{dataset}: the {split} split has no images")
+    texts = _captions_in_order(captions, examples)
+    details, training = _read_run(run)
+    fast = scorer == "fast"
+    if scorer == "auto" and find_java() is None:
+        fast = True
+        log.warning("No Java: the fast scorer leaves METEOR empty. For it, %s.", HOW_TO_GET_JAVA)
+    references = [example.references for example in examples]
+    (result,) = evaluate(references, [texts], fast)
+    signed = signature(references, fast, {"split": split, **details})
+    ids = [example.id for example in examples]
+    record = ScoreRecord(
+        variant, seed, result.scores, signed, split, ids, result.per_image, training
+    )
+    record.save(output)
+    shown = [f"{key} {value:.3f}" for key, value in result.scores.items() if value is not None]
+    log.info("%s, seed %d: %s", variant, seed, ", ".join(shown))
+
+
+def _captions_in_order(path: Path, examples: list[Example]) -> list[str]:
+    try:
+        pairs = [(str(row["image_id"]), row["caption"].strip()) for row in read_json(path)]
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{path}: not a list of records with image_id and caption") from error
+    found = ImageMatcher([[str(example.id)] for example in examples]).match(pairs, str(path))
+    if missing := [example.id for i, example in enumerate(examples) if i not in found]:
+        raise InputError(f"{path}: no caption for {some(missing)}")
+    return [found[i] for i in range(len(examples))]
+
+
+def _read_run(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
+    stored = read_json(path)
+    try:
+        return dict(stored["signature"]), dict(stored["training"])
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: not a run file, with a signature and training") from error
