@@ -1,6 +1,8 @@
 """Settings of the tables and pictures."""
 
-from pydantic import Field, PositiveInt
+from typing import Self
+
+from pydantic import Field, PositiveInt, model_validator
 
 from attncap.config.base import Name, Settings
 
@@ -10,9 +12,42 @@ class AblationSettings(Settings):
     rows: list[Name] = Field(default_factory=list)
 
 
+class PairSettings(Settings):
+    """A difference to test: `variant` minus `against`."""
+
+    variant: Name
+    against: Name
+
+    @model_validator(mode="after")
+    def _two_variants(self) -> Self:
+        if self.variant == self.against:
+            raise ValueError(f"{self.variant} cannot be tested against itself")
+        return self
+
+
+class ClaimSettings(Settings):
+    # The sentinel's ranking holds the `words` commonest words of those said `min_count` times.
+    words: PositiveInt = 30
+    min_count: PositiveInt = 5
+    layout: PairSettings = PairSettings(variant="transformer_sca", against="transformer")
+
+
 class ReportSettings(Settings):
     ablation: AblationSettings = AblationSettings()
+    pairs: list[PairSettings] = Field(default_factory=list)
+    claims: ClaimSettings = ClaimSettings()
     resamples: PositiveInt = 2000
     pictures: PositiveInt = 3
     gallery: PositiveInt = 12
     notes: list[str] = Field(default_factory=list)
+
+    def ablation_pairs(self, scored: list[str]) -> list[PairSettings]:
+        baseline = self.ablation.baseline
+        rows = [row for row in scored if row in self.ablation.rows and row != baseline]
+        if baseline not in scored:
+            return []
+        return [PairSettings(variant=row, against=baseline) for row in rows]
+
+    def further_pairs(self, scored: list[str]) -> list[PairSettings]:
+        pairs = dict.fromkeys(self.pairs)
+        return [pair for pair in pairs if pair.variant in scored and pair.against in scored]

@@ -1,0 +1,151 @@
+"""The ablation table and the table of further pairs: which differences are beyond the noise."""
+
+from dataclasses import replace
+
+from attncap.report.comparison import scale_note, score_cell, signature_notes
+from attncap.report.study import ALPHA, LABELS, VERDICT_METRIC, Contrast, Study, Variant
+from attncap.report.table import MISSING, Cell, Result, Row, Table, fixed, points_cell
+
+TEST_COLUMNS = ("difference", "low", "high", "p", "p_holm", "p_holm_images")
+VERDICT_COLUMNS = ("verdict_images", "verdict_images_and_seeds")
+SIGNS = {"none": "", "images": "†", "images and seeds": "‡"}
+
+
+def mark_best(column: list[Cell]) -> list[Cell]:
+    """Mark the best and second best figures as printed. All that tie share the mark."""
+    printed = [None if c.value is None else float(fixed(100 * c.value, 1)) for c in column]
+    best, second, *_ = [*sorted({p for p in printed if p is not None}, reverse=True), None, None]
+    return [
+        cell
+        if value is None or value not in (best, second)
+        else replace(cell, mark="best" if value == best else "second")
+        for cell, value in zip(column, printed, strict=True)
+    ]
+
+
+def verdicts(contrast: Contrast) -> tuple[str, str]:
+    """In words: against the noise of images, then against that of images and seeds."""
+    if contrast.noise == "none":
+        return "too few images", "too few images"
+    direction = "better" if contrast.differences[VERDICT_METRIC].value > 0 else "worse"
+    exceeded = contrast.exceeds(VERDICT_METRIC)
+    over_images = "within noise" if exceeded == "none" else direction
+    if contrast.noise == "images":
+        return over_images, "one seed each"
+    return over_images, direction if exceeded == "images and seeds" else "within noise"
+
+
+def _test_notes(contrasts: list[Contrast], resamples: int) -> list[str]:
+    tests = len(contrasts)
+    notes = [
+        f"† Beyond the noise of images. ‡ Beyond that of images and seeds. Both mean p < {ALPHA} "
+        f"in a paired bootstrap test, after Holm's correction for the {tests} "
+        f"comparison{'s' * (tests != 1)} in that column.",
+        f"The last two columns judge {VERDICT_METRIC}, and are named for the noise that they count. "
+        "Images alone say whether these trained models differ; seeds say whether training again "
+        'would agree. "Within noise" does not show that two variants are equal.',
+    ]
+    if any(contrast.differences[VERDICT_METRIC].borrowed_spread for contrast in contrasts):
+        notes.append("Where one side has a single seed, the other side's spread stands in for it.")
+    if tests / (resamples + 1) >= ALPHA:
+        notes.append(
+            f"{resamples:,} resamples are too few for any to pass. Raise report.resamples."
+        )
+    return notes
+
+
+def _difference_table(title: str, contrasts: list[Contrast], study: Study, against: bool) -> Table:
+    def cell(contrast: Contrast, metric: str) -> Cell:
+        if metric not in contrast.differences:
+            return Cell(MISSING)
+        plain = points_cell(contrast.differences[metric].value, signed=True)
+        return replace(plain, text=plain.text + SIGNS[contrast.exceeds(metric)])
+
+    return Table(
+        title,
+        ["Variant", *["Against"] * against, *LABELS.values(), "Images", "Images and seeds"],
+        [
+            [
+                Cell(contrast.pair.variant),
+                *[Cell(contrast.pair.against)] * against,
+                *(cell(contrast, metric) for metric in LABELS),
+                *map(Cell, verdicts(contrast)),
+            ]
+            for contrast in contrasts
+        ],
+        _test_notes(contrasts, study.settings.resamples),
+    )
+
+
+def _test_figures(contrast: Contrast) -> Row:
+    row: Row = dict(zip(VERDICT_COLUMNS, verdicts(contrast), strict=True))
+    for metric, found in contrast.differences.items():
+        corrected = contrast.corrected[metric], contrast.corrected_images[metric]
+        values = found.value, found.low, found.high, found.p_value, *corrected
+        row |= {f"{metric}_{name}": value for name, value in zip(TEST_COLUMNS, values, strict=True)}
+    return row
+
+
+def _test_columns() -> list[str]:
+    return [*VERDICT_COLUMNS, *(f"{m}_{name}" for m in LABELS for name in TEST_COLUMNS)]
+
+
+def _cost_cells(variant: Variant) -> list[Cell]:
+    parameters, seconds = variant.training("parameters"), variant.training("seconds")
+    size = MISSING if parameters is None else f"{fixed(parameters / 1e6, 2)} M"
+    if seconds is None:
+        time = MISSING
+    elif seconds < 120:
+        time = f"{fixed(seconds, 0)} s"
+    else:
+        time = (
+            f"{fixed(seconds / 60, 1)} min" if seconds < 7200 else f"{fixed(seconds / 3600, 1)} h"
+        )
+    return [Cell(size, parameters), Cell(time, seconds)]
+
+
+def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
+    baseline = study.settings.ablation.baseline
+    tested = {contrast.pair.variant: _test_figures(contrast) for contrast in study.ablation}
+    variants = [study.variants[name] for name in (baseline, *tested)]
+    columns = [mark_best([score_cell(v, metric) for v in variants]) for metric in LABELS]
+    devices = sorted({run.training.get("device", "") for v in variants for run in v.runs} - {""})
+    scores = Table(
+        f"Ablations of {baseline} on {dataset_name}",
+        ["Variant", *LABELS.values(), "Parameters", "Training"],
+        [
+            [Cell(variant.name), *cells, *_cost_cells(variant)]
+            for variant, *cells in zip(variants, *columns, strict=True)
+        ],
+        [
+            scale_note(study, variants),
+            "The best figure is bold and the second best underlined, whatever the noise.",
+            *([f"Training time is for one seed, on: {'; '.join(devices)}."] if devices else []),
+            *signature_notes(variants),
+            *notes,
+        ],
+    )
+    title = f"Differences from {baseline}, times 100"
+    differences = _difference_table(title, study.ablation, study, against=False)
+    figures: list[Row] = []
+    for variant in variants:
+        parameters = variant.training("parameters")
+        figures.append(
+            {
+                "variant": variant.name,
+                **{metric: variant.score(metric) for metric in LABELS},
+                "seeds": len(variant.runs),
+                "parameters": None if parameters is None else round(parameters),
+                "training_seconds": variant.training("seconds"),
+                **tested.get(variant.name, {}),
+            }
+        )
+    header = ["variant", *LABELS, "seeds", "parameters", "training_seconds", *_test_columns()]
+    return Result("ablation", header, figures, [scores, differences])
+
+
+def pairs(study: Study, dataset_name: str) -> Result:
+    title = f"Differences between pairs on {dataset_name}, times 100"
+    table = _difference_table(title, study.pairs, study, against=True)
+    figures = [contrast.pair.model_dump() | _test_figures(contrast) for contrast in study.pairs]
+    return Result("pairs", ["variant", "against", *_test_columns()], figures, [table])

@@ -1,0 +1,60 @@
+"""The plots of the papers' claims, from the measured claims file alone."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from attncap.report.figures import BLUE, GREY, INK, ORANGE, bar, figure, legend, mark, name_rows
+
+
+def _sentinel(variants: dict[str, Any], path: Path) -> None:
+    columns = min(len(variants), 4)
+    rows = math.ceil(len(variants) / columns)
+    longest = max(len(measured["words"]) for measured in variants.values())
+    size = max(5.5, 3.2 * columns), 0.7 + rows * (0.9 + 0.19 * longest)
+    with figure(path, "The sentinel's mean weight for each frequent word", *size) as canvas:
+        for place, (variant, measured) in enumerate(variants.items(), 1):
+            axes = canvas.add_subplot(rows, columns, place)
+            for row, entry in enumerate(measured["words"]):
+                colour, kind = (ORANGE, "function") if entry["function_word"] else (BLUE, "other")
+                axes.barh(row, 100 * entry["weight"], color=colour, label=f"{kind} word")
+            name_rows(axes, [entry["word"] for entry in measured["words"]])
+            axes.set(title=variant, xlabel="weight on the sentinel (%)")
+        legend(canvas)
+
+
+def _shares(
+    variants: dict[str, Any],
+    key: str,
+    controls: dict[str, tuple[str, str, str]],
+    title: str,
+    path: Path,
+) -> None:
+    with figure(path, title, 8, 1.4 + 0.3 * len(variants)) as canvas:
+        axes = canvas.subplots()
+        for row, measured in enumerate(variants.values()):
+            if measured[key]["value"] is None:
+                axes.text(1, row, "nothing to count", va="center", color=GREY)
+                continue
+            bar(axes, row, **measured[key])
+            for control, look in controls.items():
+                mark(axes, row, measured[control], *look)
+        name_rows(axes, list(variants))
+        axes.set(xlim=(0, 101), xlabel="%")
+        legend(canvas)
+
+
+def plot_claims(claims: dict[str, Any], folder: Path) -> None:
+    if claims["sentinel"]:
+        _sentinel(claims["sentinel"], folder / "sentinel.png")
+    if "grounding" in claims:
+        controls = {
+            "uniform": ("uniform attention", ORANGE, "D"),
+            "other_shape": ("another shape", INK, "o"),
+            "ceiling": ("ceiling", GREY, "s"),
+        }
+        title = "Share of attention inside the named shape"
+        _shares(claims["grounding"], "named", controls, title, folder / "grounding.png")
+        controls = {"chance": ("chance", ORANGE, "D")}
+        title = "Share of stated relations that are true"
+        _shares(claims["relations"]["variants"], "share", controls, title, folder / "relations.png")

@@ -1,0 +1,170 @@
+"""The tables of the papers' claims, from the measured claims file alone."""
+
+from itertools import zip_longest
+from typing import Any
+
+from attncap.report.claims import OUTCOMES
+from attncap.report.table import (
+    Cell,
+    Result,
+    Row,
+    Table,
+    count_cell,
+    fixed,
+    interval_cell,
+    points,
+    points_cell,
+)
+
+NOISE = (
+    "Intervals are 95%, by bootstrap over images, with seeds pooled. They leave out the noise "
+    "between training runs and are not corrected for the number of rows."
+)
+
+
+def _finding(difference: dict[str, Any]) -> str:
+    if difference["low"] is None:
+        return "too few cases"
+    if difference["low"] > 0:
+        return "holds"
+    return "the opposite" if difference["high"] < 0 else "within noise"
+
+
+def _with_interval(estimate: dict[str, Any], signed: bool = False) -> list[Cell]:
+    interval = interval_cell(estimate["low"], estimate["high"], signed)
+    return [points_cell(estimate["value"], signed), interval]
+
+
+def _figures(variants: dict[str, dict[str, Any]]) -> tuple[list[str], list[Row]]:
+    """The CSV of one claim: an estimate becomes its value, `_low` and `_high`."""
+    rows = []
+    for variant, measured in variants.items():
+        row: Row = {"variant": variant}
+        for key, value in measured.items():
+            if isinstance(value, dict):
+                row[key] = value["value"]
+                row[f"{key}_low"], row[f"{key}_high"] = value["low"], value["high"]
+            elif not isinstance(value, list):
+                row[key] = value
+        rows.append(row)
+    return list(rows[0]) if rows else ["variant"], rows
+
+
+def _sentinel(variants: dict[str, Any]) -> Result:
+    table = Table(
+        "Does it look less for non-visual words? The sentinel's mean weight (%)",
+        ["Variant", "Function words", "Other words", "Difference", "95% interval", "Claim"],
+        [
+            [
+                Cell(variant),
+                points_cell(measured["function_words"]),
+                points_cell(measured["other_words"]),
+                *_with_interval(measured["difference"], signed=True),
+                Cell(_finding(measured["difference"])),
+            ]
+            for variant, measured in variants.items()
+        ],
+        ["Function words (a, of, is and so on) come from a model-labelled English list.", NOISE],
+    )
+    return Result("sentinel", *_figures(variants), [table])
+
+
+def _sentinel_words(variants: dict[str, Any]) -> Result:
+    rankings = [
+        [Cell(f"{entry['word']} ({fixed(100 * entry['weight'], 1)})") for entry in own["words"]]
+        for own in variants.values()
+    ]
+    table = Table(
+        "Frequent words, ranked by the sentinel's mean weight (%)",
+        ["Rank", *variants],
+        [
+            [count_cell(rank), *cells]
+            for rank, cells in enumerate(zip_longest(*rankings, fillvalue=Cell("")), 1)
+        ],
+        ["The more weight goes to the sentinel, the less goes to the image."],
+    )
+    figures: list[Row] = [
+        {"variant": variant, "rank": rank, **entry}
+        for variant, own in variants.items()
+        for rank, entry in enumerate(own["words"], 1)
+    ]
+    columns = ["variant", "rank", "word", "count", "weight"]
+    return Result("sentinel_words", columns, figures, [table])
+
+
+def _grounding(variants: dict[str, Any]) -> Result:
+    def finding(measured: dict[str, Any]) -> str:
+        overall = _finding(measured["over_uniform"])
+        specific = _finding(measured["over_other_shape"]) == "holds"
+        return "any shape" if overall == "holds" and not specific else overall
+
+    table = Table(
+        "Does it look at what it names? Share of attention inside the named shape (%)",
+        [
+            *("Variant", "Names", "Named shape", "95% interval"),
+            *("Uniform", "Another shape", "Ceiling", "Claim"),
+        ],
+        [
+            [
+                Cell(variant),
+                count_cell(measured["names"]),
+                *_with_interval(measured["named"]),
+                *(points_cell(measured[key]) for key in ("uniform", "other_shape", "ceiling")),
+                Cell(finding(measured)),
+            ]
+            for variant, measured in variants.items()
+        ],
+        [
+            "A slot's weight is spread evenly over its cell or box, so even all weight on the "
+            "best slot reaches only the ceiling. Shapes that are not in the picture are left out.",
+            "The claim holds if the named shape gets more than under uniform attention and more "
+            'than another shape of the picture, both beyond the noise. "Any shape" is the first '
+            "without the second.",
+            NOISE,
+        ],
+    )
+    return Result("grounding", *_figures(variants), [table])
+
+
+def _relations(relations: dict[str, Any]) -> Result:
+    notes = [
+        "The share counts relations between two shapes that are in the picture. Chance is that of "
+        'a relation picked at random for the same shapes. "No relation" counts captions.',
+        "Seeds are pooled. Intervals are 95% and count images alone: Wilson's for a share, and a "
+        "paired bootstrap for a difference.",
+    ]
+    if layout := relations["layout"]:
+        change = layout["difference"]
+        figure = ""
+        if change["low"] is not None:
+            interval = interval_cell(change["low"], change["high"], signed=True).text
+            figure = f"{points(change['value'], signed=True)} points ({interval}): "
+        claim = f"{layout['variant']} describes layout better than {layout['against']}"
+        notes.insert(0, f'The claim "{claim}": {figure}{_finding(change)}.')
+    table = Table(
+        "Are the stated relations true?",
+        [
+            *("Variant", "True", "False", "Wrong shape", "No relation"),
+            *("Share true (%)", "95% interval", "Chance"),
+        ],
+        [
+            [
+                Cell(variant),
+                *(count_cell(measured[outcome]) for outcome in OUTCOMES),
+                *_with_interval(measured["share"]),
+                points_cell(measured["chance"]),
+            ]
+            for variant, measured in relations["variants"].items()
+        ],
+        notes,
+    )
+    return Result("relations", *_figures(relations["variants"]), [table])
+
+
+def claim_results(claims: dict[str, Any]) -> list[Result]:
+    results = []
+    if claims["sentinel"]:
+        results += [_sentinel(claims["sentinel"]), _sentinel_words(claims["sentinel"])]
+    if "grounding" in claims:
+        results += [_grounding(claims["grounding"]), _relations(claims["relations"])]
+    return results

@@ -1,0 +1,131 @@
+"""The table of every variant's scores beside the published ones, and that of their intervals."""
+
+import csv
+from importlib.resources import files
+
+from attncap.report.study import LABELS, Study, Variant
+from attncap.report.table import (
+    MISSING,
+    Cell,
+    Result,
+    Row,
+    Table,
+    count_cell,
+    interval_cell,
+    points,
+)
+
+SPLITS = {"train": "training", "val": "validation", "test": "test"}
+XU_NOTE = (
+    "The BLEU of Xu et al. is generally understood to have no brevity penalty, so it is not the "
+    "official scorer's and can read higher."
+)
+
+
+def score_cell(variant: Variant, key: str) -> Cell:
+    score, spread = variant.score(key), variant.spread(key)
+    if score is None:
+        return Cell(MISSING)
+    return Cell(points(score) + ("" if spread is None else f" ±{points(spread)}"), score)
+
+
+def scale_note(study: Study, variants: list[Variant]) -> str:
+    images = f"{study.images:,} {SPLITS[study.split]} image{'s' * (study.images != 1)}"
+    note = f"Scores are times 100, on {images}. B-n is BLEU-n."
+    if any(len(variant.runs) > 1 for variant in variants):
+        note += " With several seeds, a score is their mean ± their standard deviation."
+    if any(variant.score("METEOR") is None for variant in variants):
+        note += " METEOR is empty where the fast scorer ran: it needs the official one, and Java."
+    return note
+
+
+def signature_notes(variants: list[Variant]) -> list[str]:
+    """What all signatures share, once; then what sets each group of variants apart."""
+    runs = [
+        (variant, run, [part.strip() for part in run.signature.split("|")])
+        for variant in variants
+        for run in variant.runs
+    ]
+    shared = [part for part in runs[0][2] if all(part in parts for *_, parts in runs)]
+    groups: dict[str, dict[str, None]] = {}
+    for variant, run, parts in runs:
+        alike = all(other.signature == run.signature for other in variant.runs)
+        name = variant.name if alike else f"{variant.name} (seed {run.seed})"
+        groups.setdefault("; ".join(p for p in parts if p not in shared), {})[name] = None
+    return [
+        *([f"Signature: {'; '.join(shared)}."] if shared else []),
+        *(f"For {', '.join(names)}: {own}." for own, names in groups.items() if own),
+    ]
+
+
+def _published(dataset_name: str) -> tuple[list[list[Cell]], list[str]]:
+    """The data set's published rows, with their figures as printed, and their notes."""
+    lines = files("attncap.report").joinpath("published.csv").read_text("utf-8").splitlines()
+    entries = [entry for entry in csv.DictReader(lines) if entry["dataset"] == dataset_name]
+    sources = list(dict.fromkeys(entry["source"] for entry in entries))
+    rows = [
+        [
+            Cell(f"{entry['label']} (published {'abcdefgh'[sources.index(entry['source'])]})"),
+            Cell(MISSING),
+            *(Cell(entry[k], float(entry[k]) / 100) if entry[k] else Cell(MISSING) for k in LABELS),
+            Cell(MISSING),
+        ]
+        for entry in entries
+    ]
+    if not rows:
+        return [], []
+    cited = "; ".join(
+        f"{mark}, {source}" for mark, source in zip("abcdefgh", sources, strict=False)
+    )
+    notes = [f"Published rows were not measured here, and use other features. Sources: {cited}."]
+    return rows, notes + [XU_NOTE] * any(source.startswith("Xu") for source in sources)
+
+
+def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
+    variants, keys = list(study.variants.values()), [*LABELS, "CIDEr_shuffled"]
+    # The papers report on test images, so their rows do not belong beside any other split.
+    published, published_notes = _published(dataset_name) if study.split == "test" else ([], [])
+    table = Table(
+        f"Scores on {dataset_name}",
+        ["Variant", "Seeds", *LABELS.values(), "Shuffled"],
+        [
+            [Cell(v.name), count_cell(len(v.runs)), *(score_cell(v, key) for key in keys)]
+            for v in variants
+        ],
+        [
+            scale_note(study, variants),
+            "Shuffled is the CIDEr of the same captions against other images' references. A model "
+            "that ignores the image shows no gap.",
+            *published_notes,
+            *signature_notes(variants),
+            *notes,
+        ],
+        published,
+    )
+    figures: list[Row] = [
+        {"variant": v.name, **{key: v.score(key) for key in keys}, "seeds": len(v.runs)}
+        for v in variants
+    ]
+    return Result("comparison", ["variant", *keys, "seeds"], figures, [table])
+
+
+def interval_table(study: Study) -> Result:
+    figures, rows = [], []
+    for name, found in study.intervals.items():
+        figure: Row = {"variant": name}
+        row = [Cell(name)]
+        for metric in LABELS:
+            variant, interval = study.variants[name], found.get(metric)
+            low, high = (interval.low, interval.high) if interval else (None, None)
+            figure[metric], figure[f"{metric}_sd"] = variant.score(metric), variant.spread(metric)
+            figure[f"{metric}_low"], figure[f"{metric}_high"] = low, high
+            row.append(interval_cell(low, high))
+        figures.append(figure)
+        rows.append(row)
+    note = (
+        f"Times 100, from {study.settings.resamples:,} bootstrap resamples of the "
+        f"{SPLITS[study.split]} images, for the mean over seeds. These intervals leave out the "
+        "noise between seeds. Two that overlap can still differ in a paired test."
+    )
+    table = Table("95% intervals of the scores", ["Variant", *LABELS.values()], rows, [note])
+    return Result("intervals", list(figures[0]), figures, [table])

@@ -1,0 +1,81 @@
+"""The look that all plots share. A plot does not depend on the user's matplotlibrc or the date."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib.style
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from attncap.files import atomic_path
+from attncap.report.table import one_line, points
+
+# Told apart with any common colour blindness.
+BLUE, ORANGE, GREY, INK = "#2f6fad", "#d9730d", "#9aa3ad", "#1f2933"
+
+STYLE = {
+    "text.parse_math": False,  # a $ in a word is a $
+    "font.size": 9,
+    "figure.titlesize": 11,
+    "figure.labelsize": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "axes.axisbelow": True,
+    "grid.color": "#e6e9ed",
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+
+
+@contextmanager
+def figure(path: Path, title: str, width: float, height: float) -> Iterator[Figure]:
+    with matplotlib.style.context(["default", STYLE]), atomic_path(path) as temporary:
+        canvas = Figure(figsize=(width, height))
+        canvas.suptitle(title)
+        yield canvas
+        canvas.savefig(temporary, format="png", dpi=130, metadata={"Software": None})
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Label one row for each name, from the top down."""
+    axes.set_yticks(range(len(names)), [one_line(name) for name in names])
+    axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(axis="x")
+
+
+def legend(canvas: Figure) -> None:
+    """One entry for each label in any panel, under the plot."""
+    entries: dict[str, Artist] = {}
+    for axes in canvas.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries.update(zip(labels, handles, strict=True))
+    if entries:
+        canvas.legend(
+            handles=list(entries.values()), loc="outside lower center", ncols=len(entries)
+        )
+
+
+def bar(axes: Axes, row: int, value: float, low: float | None, high: float | None) -> None:
+    """A share as a bar out of 100, with its interval and its figure."""
+    axes.barh(row, 100 * value, height=0.66, color=BLUE, alpha=0.8)
+    if low is not None and high is not None:
+        axes.plot([100 * low, 100 * high], [row, row], color=INK, label="95% interval")
+    axes.annotate(
+        points(value),
+        (1, row),
+        xycoords=axes.get_yaxis_transform(),
+        xytext=(3, 0),
+        textcoords="offset points",
+        va="center",
+    )
+
+
+def mark(axes: Axes, row: int, value: float | None, label: str, colour: str, shape: str) -> None:
+    """A control's value beside a bar."""
+    if value is not None:
+        axes.plot(100 * value, row, shape, color=colour, markeredgecolor="white", label=label)

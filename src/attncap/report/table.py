@@ -1,0 +1,173 @@
+"""A table as data, and its CSV, Markdown and LaTeX. Whatever a cell holds stays text."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from attncap.files import write_text
+
+MISSING = "–"
+Row = dict[str, str | int | float | None]
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: float | None = None  # what a number sorts by
+    mark: Literal["best", "second"] | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table for people to read."""
+
+    title: str
+    header: list[str]
+    rows: list[list[Cell]]
+    notes: list[str] = field(default_factory=list)
+    published: list[list[Cell]] = field(default_factory=list)  # set apart, under the rows
+
+    @property
+    def numeric(self) -> list[bool]:
+        rows = self.rows + self.published
+        return [any(row[i].value is not None for row in rows) for i in range(len(self.header))]
+
+
+@dataclass(frozen=True)
+class Result:
+    """What one name's three files hold: figures for programs, and tables for people."""
+
+    name: str
+    columns: list[str]
+    figures: list[Row]
+    tables: list[Table]
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / f"{self.name}.csv", to_csv(self.columns, self.figures))
+        write_text(folder / f"{self.name}.md", "\n".join(map(to_markdown, self.tables)))
+        write_text(folder / f"{self.name}.tex", "\n".join(map(to_latex, self.tables)))
+
+
+def fixed(value: float, places: int, signed: bool = False) -> str:
+    """A rounded number. What rounds to zero has no sign."""
+    # Rounding twice keeps a last-bit difference between machines from tipping a final 5.
+    rounded = round(round(float(value), 9), places) + 0.0
+    return f"{rounded:{'+' if signed and rounded else ''}.{places}f}"
+
+
+def points(share: float, signed: bool = False) -> str:
+    """A figure of the 0-1 scale as papers print it."""
+    return fixed(100 * share, 1, signed).replace("-", "−")
+
+
+def points_cell(share: float | None, signed: bool = False) -> Cell:
+    return Cell(MISSING) if share is None else Cell(points(share, signed), share)
+
+
+def interval_cell(low: float | None, high: float | None, signed: bool = False) -> Cell:
+    if low is None or high is None:
+        return Cell(MISSING)
+    return Cell(f"{points(low, signed)} to {points(high, signed)}", (low + high) / 2)
+
+
+def count_cell(count: int) -> Cell:
+    return Cell(f"{count:,}", count)
+
+
+def _csv_field(value: str | int | float | None) -> str:
+    if isinstance(value, str):
+        # A spreadsheet would run these as formulas.
+        return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) else value
+    if isinstance(value, float):
+        return fixed(value, 6)
+    return "" if value is None else str(value)
+
+
+def to_csv(columns: list[str], rows: list[Row]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_csv_field(row.get(column)) for column in columns] for row in rows)
+    return text.getvalue()
+
+
+def one_line(text: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def _markdown_text(text: str) -> str:
+    text = one_line(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # An underscore inside a word is plain already, which keeps variants' names searchable.
+    return re.sub(r"[\\`*\[\]|$~#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def to_markdown(table: Table) -> str:
+    marks = {"best": "**{}**", "second": "<ins>{}</ins>", None: "{}"}
+    lines = [
+        [_markdown_text(name) for name in table.header],
+        ["---:" if numeric else "---" for numeric in table.numeric],
+    ]
+    for row in table.rows + table.published:
+        lines.append([marks[cell.mark].format(_markdown_text(cell.text)) for cell in row])
+    blocks = [
+        f"**{_markdown_text(table.title)}**",
+        "\n".join(f"| {' | '.join(line)} |" for line in lines),
+        "\n".join(f"- {_markdown_text(note)}" for note in table.notes),
+    ]
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    # After a row's \\, a bare [ or * would be read as its option.
+    | {character: f"{{{character}}}" for character in "[]*`"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "±": r"$\pm$",
+        "−": "$-$",
+        "–": r"\textendash{}",
+        "×": r"$\times$",
+        "†": r"$^\dagger$",
+        "‡": r"$^\ddagger$",
+    }
+)
+
+
+def _latex_text(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", one_line(text).translate(_LATEX))
+
+
+def to_latex(table: Table) -> str:
+    marks = {"best": r"\textbf{{{}}}", "second": r"\underline{{{}}}", None: "{}"}
+
+    def line(row: list[Cell]) -> str:
+        return " & ".join(marks[cell.mark].format(_latex_text(cell.text)) for cell in row) + r" \\"
+
+    alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    lines = [
+        r"% Needs \usepackage{booktabs,graphicx}.",
+        r"\begin{table*}",
+        r"\centering\small",
+        rf"\caption{{{_latex_text(table.title)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        line([Cell(name) for name in table.header]),
+        r"\midrule",
+        *map(line, table.rows),
+        *([r"\midrule", *map(line, table.published)] if table.published else []),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\par\smallskip\raggedright\footnotesize",
+        *(_latex_text(note) + r"\par" for note in table.notes),
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
