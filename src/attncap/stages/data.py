@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from attncap.config.data import DatasetSettings
+from attncap.config.data import DatasetSettings, SourceName, SourceSettings, resolve_source
 from attncap.data.captions import CaptionedImage, read_captions
 from attncap.data.dataset import Dataset, Example, ImageId, Split
 from attncap.data.image_files import ImageFile, find_images
@@ -19,6 +19,28 @@ from attncap.progress import progress
 logger = logging.getLogger(__name__)
 
 SKIPPED_FORMAT_VERSION = 1
+
+
+def download(name: SourceName, output: Path, source: SourceSettings | None = None) -> None:
+    """Fetch a source to archives/NAME.zip, beside the folder `output`, and unpack it as `output`.
+
+    The archive is no rule's output, so Snakemake leaves it alone and a failed job resumes.
+    """
+    from attncap.data.archives import unpack
+    from attncap.data.download import bytes_fetched, fetch, require_space
+
+    if output.is_dir() and any(output.iterdir()):
+        logger.info("%s is already there, and is left as it is", output)
+        return
+    source = resolve_source(name, source)
+    archive = output.parent / "archives" / f"{name}.zip"
+    if source.bytes is not None:
+        # Photos do not compress, so unpacking takes as much room again.
+        needed = 2 * source.bytes - bytes_fetched(archive)
+        require_space(output.parent, needed, f"downloading and unpacking {name}")
+    fetch(str(source.url), archive, size=source.bytes, sha256=source.sha256, md5=source.md5)
+    unpack(archive, output)
+    logger.info("Unpacked %s to %s; %s can now be deleted", name, output, archive)
 
 
 def prepare(

@@ -74,9 +74,9 @@ class Columns:
         )
 
     def by_role(self) -> dict[str, list[int]]:
-        image = [self.id] if self.file in (None, self.id) else [self.id, self.file]
-        roles = {"image": image, "caption": self.captions, "split": [self.split]}
-        return {role: [i for i in found if i is not None] for role, found in roles.items()}
+        image = [self.id] if self.file is None or self.file == self.id else [self.id, self.file]
+        split = [] if self.split is None else [self.split]
+        return {"image": image, "caption": self.captions, "split": split}
 
     def describe(self, names: Sequence[str]) -> dict[str, list[str]]:
         return {role: [names[i] for i in found] for role, found in self.by_role().items() if found}

@@ -40,7 +40,7 @@ class _Repeats(dict[str, Any]):
 
 def is_json(text: str) -> bool:
     """Judged by content, and so that a title such as `[Draft]` is still a table's."""
-    return bool(re.match(r'\s*(//.*\s*)*(\{\s*(["\'{}/]|\Z)|\[\s*([\[\]{"\'/]|\Z))', text))
+    return bool(re.match(r'\s*(?://.*+\s*+)*+(\{\s*(["\'{}/]|\Z)|\[\s*([\[\]{"\'/]|\Z))', text))
 
 
 def read_document(text: str, options: CaptionOptions) -> Reading:
@@ -93,7 +93,7 @@ def _parse(text: str) -> tuple[list[Any], list[int]]:
 
 
 def _check_depth(values: list[Any]) -> None:
-    level = [values]
+    level: list[Any] = [values]
     for _ in range(MAX_JSON_DEPTH + 1):
         level = [
             inner
@@ -113,10 +113,11 @@ def _find_format(document: Any, options: CaptionOptions) -> CaptionFormat:
     if not isinstance(document, dict):
         return "records"
     images = document.get("images")
-    if _is_records(images) and any(isinstance(i, dict) and "sentences" in i for i in images):
-        return "karpathy"
-    if isinstance(images, list) and "annotations" in document:
-        return "coco"
+    if isinstance(images, list):
+        if any(isinstance(image, dict) and "sentences" in image for image in images):
+            return "karpathy"
+        if "annotations" in document:
+            return "coco"
     one_record = options.caption_column in document or (
         any(map(names_image, document)) and any(map(names_caption, document))
     )
