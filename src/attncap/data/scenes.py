@@ -29,8 +29,10 @@ COLOURS = {
     "red": (220, 35, 35),
     "green": (30, 160, 60),
     "blue": (35, 80, 225),
-    "yellow": (245, 205, 15),
+    "yellow": (245, 220, 15),
     "purple": (150, 45, 185),
+    "orange": (245, 125, 15),
+    "cyan": (30, 210, 225),
     "black": (25, 25, 25),
 }
 # Each outline is stretched to fill its shape's box.
