@@ -41,9 +41,9 @@ def _test_notes(contrasts: list[Contrast], resamples: int) -> list[str]:
         f"† Beyond the noise of images. ‡ Beyond that of images and seeds. Both mean p < {ALPHA} "
         f"in a paired bootstrap test, after Holm's correction for the {tests} "
         f"comparison{'s' * (tests != 1)} in that column.",
-        f"The last two columns judge {VERDICT_METRIC}, and are named for the noise that they count. "
+        f"The last two columns judge {VERDICT_METRIC}, and name the noise that they count. "
         "Images alone say whether these trained models differ; seeds say whether training again "
-        'would agree. "Within noise" does not show that two variants are equal.',
+        "would agree. “Within noise” does not show that two variants are equal.",
     ]
     if any(contrast.differences[VERDICT_METRIC].borrowed_spread for contrast in contrasts):
         notes.append("Where one side has a single seed, the other side's spread stands in for it.")

@@ -118,7 +118,7 @@ def _grounding(variants: dict[str, Any]) -> Result:
             "A slot's weight is spread evenly over its cell or box, so even all weight on the "
             "best slot reaches only the ceiling. Shapes that are not in the picture are left out.",
             "The claim holds if the named shape gets more than under uniform attention and more "
-            'than another shape of the picture, both beyond the noise. "Any shape" is the first '
+            "than another shape of the picture, both beyond the noise. “Any shape” is the first "
             "without the second.",
             NOISE,
         ],
@@ -129,7 +129,7 @@ def _grounding(variants: dict[str, Any]) -> Result:
 def _relations(relations: dict[str, Any]) -> Result:
     notes = [
         "The share counts relations between two shapes that are in the picture. Chance is that of "
-        'a relation picked at random for the same shapes. "No relation" counts captions.',
+        "a relation picked at random for the same shapes. “No relation” counts captions.",
         "Seeds are pooled. Intervals are 95% and count images alone: Wilson's for a share, and a "
         "paired bootstrap for a difference.",
     ]
@@ -140,7 +140,7 @@ def _relations(relations: dict[str, Any]) -> Result:
             interval = interval_cell(change["low"], change["high"], signed=True).text
             figure = f"{points(change['value'], signed=True)} points ({interval}): "
         claim = f"{layout['variant']} describes layout better than {layout['against']}"
-        notes.insert(0, f'The claim "{claim}": {figure}{_finding(change)}.')
+        notes.insert(0, f"The claim “{claim}”: {figure}{_finding(change)}.")
     table = Table(
         "Are the stated relations true?",
         [

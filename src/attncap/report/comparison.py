@@ -77,7 +77,7 @@ def _published(dataset_name: str) -> tuple[list[list[Cell]], list[str]]:
     cited = "; ".join(
         f"{mark}, {source}" for mark, source in zip("abcdefgh", sources, strict=False)
     )
-    notes = [f"Published rows were not measured here, and use other features. Sources: {cited}."]
+    notes = [f"Published rows were not measured here, and their settings differ. Sources: {cited}."]
     return rows, notes + [XU_NOTE] * any(source.startswith("Xu") for source in sources)
 
 

@@ -75,7 +75,7 @@ def bar(axes: Axes, row: int, value: float, low: float | None, high: float | Non
     )
 
 
-def mark(axes: Axes, row: int, value: float | None, label: str, colour: str, shape: str) -> None:
+def mark(axes: Axes, row: float, value: float | None, label: str, colour: str, shape: str) -> None:
     """A control's value beside a bar."""
     if value is not None:
         axes.plot(100 * value, row, shape, color=colour, markeredgecolor="white", label=label)

@@ -17,7 +17,7 @@ from attncap.report.table import one_line
 PANEL, GAP, LINE, COLUMNS = 176, 12, 21, 7
 INK, MUTED, RULE, ACCENT = "#1f2933", "#5f6b78", "#dde1e6", "#d9730d"
 # Red, green, blue and opacity from no attention to the most: dark where the model does not look.
-HEAT = [(10, 12, 45, 205), (135, 30, 110, 160), (245, 110, 30, 125), (255, 235, 90, 90)]
+HEAT = [(10, 12, 45, 165), (135, 30, 110, 145), (245, 110, 30, 120), (255, 235, 90, 90)]
 BOXES_SHOWN = 3
 
 

@@ -16,7 +16,7 @@ CURVES_ACROSS = 5
 FINDINGS = {
     "none": ("within noise", GREY, "white"),
     "images": ("beyond the noise of images", BLUE, BLUE),
-    "images and seeds": ("beyond that of images and seeds", ORANGE, ORANGE),
+    "images and seeds": ("beyond the noise of images and seeds", ORANGE, ORANGE),
 }
 
 
@@ -37,7 +37,7 @@ def _score_bars(study: Study, path: Path) -> None:
                 found = study.intervals[variant.name].get(metric)
                 bar(axes, row, score, *((found.low, found.high) if found else (None, None)))
                 for run in variant.runs if len(variant.runs) > 1 else []:
-                    mark(axes, row, run.scores[metric], "one seed", INK, ".")
+                    mark(axes, row - 0.25, run.scores[metric], "one seed", INK, "v")
                 if metric == "CIDEr":
                     shuffled = variant.score("CIDEr_shuffled")
                     mark(axes, row, shuffled, "against shuffled references", ORANGE, "D")

@@ -33,7 +33,10 @@ class Table:
     @property
     def numeric(self) -> list[bool]:
         rows = self.rows + self.published
-        return [any(row[i].value is not None for row in rows) for i in range(len(self.header))]
+        return [
+            any(row[i].value is not None or row[i].text == MISSING for row in rows)
+            for i in range(len(self.header))
+        ]
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ function drawGrid(pen, [rows, columns], boxes, levels) {
   const [x, y, width, height] = boxes.at(-1);
   const extent = [left, top, x + width - left, y + height - top];
   pen.clearRect(...extent);
+  pen.imageSmoothingQuality = "high";
   pen.drawImage(cells, ...extent);
 }
 
@@ -65,9 +66,10 @@ function drawRegions(pen, boxes, levels, weights) {
 function draw(canvas, attention, step) {
   const [width, height] = [2 * canvas.clientWidth, 2 * canvas.clientHeight];
   const pen = Object.assign(canvas, { width, height }).getContext("2d");
-  const boxes = attention.boxes.map(([x1, y1, x2, y2]) =>
-    [x1 * width, y1 * height, (x2 - x1) * width, (y2 - y1) * height].map(Math.round),
-  );
+  const boxes = attention.boxes.map((box) => {
+    const [x1, y1, x2, y2] = box.map((edge, i) => Math.round(edge * (i % 2 ? height : width)));
+    return [x1, y1, x2 - x1, y2 - y1];
+  });
   fill(pen, [0, 0, width, height], 0);
   if (attention.grid) drawGrid(pen, attention.grid, boxes, attention.levels[step]);
   else drawRegions(pen, boxes, attention.levels[step], attention.weights[step]);
