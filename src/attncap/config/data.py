@@ -98,7 +98,7 @@ class DatasetSettings(CaptionOptions):
 
 
 class SourceSettings(Settings):
-    """Where an archive comes from and how to tell that it is whole. A null skips that check."""
+    """Where an archive comes from and how to tell that it is whole."""
 
     url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
     bytes: PositiveInt | None = None
@@ -111,11 +111,11 @@ def resolve_source(name: SourceName, override: SourceSettings | None = None) -> 
     table = resources.files("attncap.config").joinpath("sources.csv").read_text("utf-8")
     row = next(row for row in csv.DictReader(table.splitlines()) if row["name"] == name)
     known = {field: row[field] or None for field in SourceSettings.model_fields}
-    given = override.model_dump(exclude_unset=True) if override else {}
+    given = override.model_dump(exclude_none=True) if override else {}
     if given.get("sha256") or given.get("md5"):
         # A new checksum means another archive, of which the packaged facts say nothing.
         known = {"url": known["url"]}
-    return SourceSettings(**{**known, **given, "url": given.get("url") or known["url"]})
+    return SourceSettings(**{**known, **given})
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ DECODE_UP_TO = 40_000
 
 _COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
 # Folders that say nothing about which image is meant, unlike cats/ and dogs/.
-_LAYOUT_FOLDER = re.compile(r"images?|imgs?|photos?|(train|val|test)\d{4}|flicke?r\d+k.*")
+_FLAT_FOLDER = re.compile(r"images?|imgs?|photos?|flicke?r\d+k.*")
 _BATCH = 256
 
 
@@ -102,7 +102,8 @@ class _Index:
                 continue
             pairs = list(zip(reversed(folders), reversed(its_folders), strict=False))
             shared = next((i for i, (a, b) in enumerate(pairs) if a != b), len(pairs))
-            if shared or not pairs or _LAYOUT_FOLDER.fullmatch(its_folders[-1]):
+            # Where the folders disagree, only a copy that was flattened into one will do.
+            if shared == len(pairs) or (not shared and _FLAT_FOLDER.fullmatch(its_folders[-1])):
                 exact = name.endswith(file.rpartition("/")[2])
                 same_stem = its_last.rpartition(".")[0] == last
                 ranked[shared, exact, same_stem].append(file)

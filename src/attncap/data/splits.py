@@ -28,9 +28,9 @@ def assign_splits(images: Sequence[CaptionedImage], settings: SplitSettings) -> 
         splits = {image.id: "train" for image in images if not _NOT_AN_IMAGE.fullmatch(image.id)}
     if left_out := [image for image in images if image.id not in splits]:
         logger.warning(
-            "Left out %s captions of %s images that are in no split: %s",
+            "Left out %s captions of %s in no split: %s",
             f"{sum(len(image.captions) for image in left_out):,}",
-            f"{len(left_out):,}",
+            "1 image" if len(left_out) == 1 else f"{len(left_out):,} images",
             some(image.id for image in left_out),
         )
 

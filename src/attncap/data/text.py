@@ -155,5 +155,9 @@ def _guess_other_script(data: bytes, sample: bytes) -> str | None:
     # File names and other ASCII would drown the evidence of the language.
     words = b" ".join(re.findall(rb"[\x80-\xff][\x40-\xff]*", sample))
     possible = [encoding for encoding in _OTHER_SCRIPTS if _decodes(data, encoding)]
-    best = from_bytes(words, cp_isolation=possible).best() if possible else None
-    return best.encoding if best is not None and best.coherence > 0 else None
+    matches = list(from_bytes(words, cp_isolation=possible)) if possible else []
+    if not matches:
+        return None
+    best, *others = matches
+    unrivalled = all(other.chaos > best.chaos + 0.1 for other in others)
+    return best.encoding if best.coherence > 0 or unrivalled else None

@@ -12,8 +12,9 @@ from typing import NamedTuple
 from attncap.config.data import CaptionFormat, CaptionOptions
 from attncap.data.captions.columns import split_named
 from attncap.data.captions.documents import is_json, read_document
+from attncap.data.captions.flickr import is_token_file, read_token_file
 from attncap.data.captions.rows import ReadError, Reading, Row, option, some
-from attncap.data.captions.tables import is_token_file, read_table, read_token_file
+from attncap.data.captions.tables import read_table
 from attncap.data.dataset import Split
 from attncap.data.text import decode_file, read_text
 from attncap.errors import InputError
@@ -73,7 +74,8 @@ def read_captions(path: Path, options: CaptionOptions | None = None) -> CaptionF
         images = _group(reading, with_splits)
         if not images:
             raise ReadError("holds no captions")
-        if reading.format == "flickr" and with_splits:
+        unsplit = with_splits and not any(image.split for image in images)
+        if unsplit and reading.format in ("flickr", "table"):
             _apply_split_lists(path.parent, images, reading)
     _warn(path, reading)
     return CaptionFile(
@@ -171,11 +173,13 @@ def _set_split(image: CaptionedImage, split: Split, where: str) -> None:
 def _apply_split_lists(folder: Path, images: list[CaptionedImage], reading: Reading) -> None:
     """Flickr8k keeps its splits beside the captions, in Flickr_8k.trainImages.txt and so on."""
     by_name = {image.id: image for image in images}
-    for path in sorted(folder.iterdir()):
+    for path in sorted(folder.glob("*[Ii]mages.txt")):
         match = _SPLIT_LIST.fullmatch(path.name)
         if not match or path.name.startswith(".") or not (split := split_named(match[1])):
             continue
         names = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+        if by_name.keys().isdisjoint(names):  # some other data set's list
+            continue
         for name in names:
             if name in by_name:
                 _set_split(by_name[name], split, path.name)

@@ -1,6 +1,7 @@
 """Telling which columns of a table, or which keys of JSON records, hold what."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -41,7 +42,7 @@ SAMPLE_ROWS = 200
 
 
 def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def split_named(text: str) -> Split | None:

@@ -1,0 +1,109 @@
+import io
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from attncap.data.images import check_image, load_image
+from attncap.errors import InputError
+
+
+def saved(tmp_path, image, name, **options):
+    image.save(tmp_path / name, **options)
+    return tmp_path / name
+
+
+def noise(mode="RGB"):
+    values = np.random.default_rng(0).integers(0, 256, (48, 64, 3), dtype=np.uint8)
+    return Image.fromarray(values).convert(mode)
+
+
+def palette():
+    image = Image.new("P", (8, 8), 1)
+    image.putpalette([0, 0, 0, 200, 30, 40])
+    return image
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "options", "colour"),
+    [
+        (Image.new("L", (8, 8), 100), "grey.jpg", {}, (100, 100, 100)),
+        (Image.new("1", (8, 8), 1), "bits.png", {}, (255, 255, 255)),
+        (Image.new("I;16", (8, 8), 257 * 100), "deep.png", {}, (100, 100, 100)),
+        (Image.new("I;16", (8, 8), 200), "dark.png", {}, (1, 1, 1)),
+        (Image.new("I;16B", (8, 8), 257 * 100), "deep.tif", {}, (100, 100, 100)),
+        (Image.new("F", (8, 8), 0.4), "float.tif", {}, (102, 102, 102)),
+        (palette(), "palette.gif", {}, (200, 30, 40)),
+        (palette(), "clear.png", {"transparency": 1}, (255, 255, 255)),
+        (Image.new("RGBA", (8, 8), (0, 0, 0, 0)), "clear.png", {}, (255, 255, 255)),
+        (Image.new("RGBA", (8, 8), (255, 0, 0, 128)), "half.png", {}, (255, 127, 127)),
+        (Image.new("LA", (8, 8), (0, 128)), "half.png", {}, (127, 127, 127)),
+        (Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "inks.jpg", {}, (255, 0, 0)),
+        (Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "a.jpg", {"icc_profile": b"?"}, (255, 0, 0)),
+        (Image.new("RGB", (8, 8), "blue"), "CAPITALS.JPG", {}, (0, 0, 255)),
+        (Image.new("RGB", (8, 8), "blue"), "really_png.jpg", {"format": "PNG"}, (0, 0, 255)),
+        (Image.new("RGB", (8, 8), "blue"), "a.jpg", {"exif": b"Exif\0\0junk"}, (0, 0, 255)),
+    ],
+)
+def test_every_kind_of_image_is_what_a_viewer_shows(tmp_path, image, name, options, colour):
+    loaded = load_image(saved(tmp_path, image, name, **options))
+    assert loaded.mode == "RGB"
+    assert loaded.getpixel((4, 4)) == pytest.approx(colour, abs=2)
+
+
+@pytest.mark.parametrize("name", ["turned.jpg", "turned.png", "turned.tif"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_orientation_is_applied_once(tmp_path, name, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = saved(tmp_path, noise(), name, exif=exif)
+    loaded = load_image(path)
+    with Image.open(path) as stored:
+        assert np.array_equal(loaded, ImageOps.exif_transpose(stored))
+    assert loaded.size == ((64, 48) if orientation < 5 else (48, 64))
+    assert np.array_equal(ImageOps.exif_transpose(loaded), loaded)
+
+
+@pytest.mark.parametrize("read", [load_image, check_image, lambda p: check_image(p, quick=True)])
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.jpg", {}), ("b.jpg", {"progressive": True}), ("c.png", {})]
+)
+def test_a_file_cut_anywhere_is_named(tmp_path, read, name, options):
+    path = saved(tmp_path, noise(), name, **options)
+    whole = path.read_bytes()
+    read(path)
+    for length in range(0, len(whole) - 40, 97):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match=name):
+            read(path)
+
+
+def test_data_after_the_end_of_a_jpeg_is_harmless(tmp_path):
+    path = saved(tmp_path, noise(), "motion.jpg")
+    expected = load_image(path)
+    path.write_bytes(path.read_bytes() + b"a phone's video clip")
+    check_image(path, quick=True)
+    assert np.array_equal(load_image(path), expected)
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [12_500, 100_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    small = io.BytesIO()
+    noise().save(small, "PNG")
+    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    data = small.getvalue()
+    path = tmp_path / "vast.png"
+    path.write_bytes(data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:])
+    with pytest.raises(InputError, match=r"vast\.png: larger than the limit of 150,000,000"):
+        load_image(path)
+
+
+def test_what_is_no_image_is_named(tmp_path):
+    (tmp_path / "page.jpg").write_text("<html>Not found</html>")
+    (tmp_path / "empty.jpg").touch()
+    for name, cause in {"page": "not an image", "empty": "an empty", "absent": "No such"}.items():
+        with pytest.raises(InputError, match=rf"{name}\.jpg: {cause}"):
+            load_image(tmp_path / f"{name}.jpg")
