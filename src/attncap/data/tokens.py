@@ -2,7 +2,7 @@
 
 pycocoevalcap runs Stanford's Penn Treebank tokeniser, lowers the case and drops punctuation. That
 tokeniser takes, at each position, whichever of its rules matches the most text, and so does this
-one. The rules and word lists were fitted to the jar's output, and the tests compare the two.
+one. The rules and word lists mirror what the jar does, and the tests compare the two.
 """
 
 import re
@@ -61,7 +61,7 @@ _QUOTES = str.maketrans(
 _ROUND_BRACKETS = str.maketrans({bracket: _BRACKETS[bracket] for bracket in "()"})
 
 # Where a token may hold a space, or depend on what follows one.
-_LOOKS_PAST_A_SPACE = re.compile(r"[\d).]\s+\d|<|\b[A-Za-z]\.\s|\. \.")
+_LOOKS_PAST_A_SPACE = re.compile(r"[\d).]\s+\d|<|(?<![A-Za-z])[A-Za-z]\.\s|\. \.")
 _PLAIN_WORD = re.compile(r"\s*+(?:([A-Za-z]++)(?!\S))?")
 
 Rule = tuple[re.Pattern[str], Callable[[str], str]]

@@ -66,7 +66,7 @@ def _table_for(texts: Sequence[str], path: Path) -> Path:
     texts = list(dict.fromkeys(texts))
     if sum(text.count(" ") + 1 for text in texts) > _MOST_WORDS_TO_FILTER_FOR:
         return _PARAPHRASES
-    phrases = set()
+    phrases: set[bytes] = set()
     for line in run_jar(_JAR, ["edu.cmu.meteor.util.Normalizer", "english", "true"], texts):
         words = line.lower().encode().split()
         for size in range(1, _LONGEST_PHRASE + 1):

@@ -1,78 +1,36 @@
 """The references' n-grams as sorted arrays, against which whole batches of captions are matched.
 
-An n-gram is a pair, (number of its first n - 1 words, last word), packed into one integer. That
-is exact for any vocabulary: nothing is hashed.
+An n-gram is packed into one integer. Four words would not fit, so pairs of words are numbered
+first, and a 4-gram is two such numbers. That is exact for any vocabulary: nothing is hashed.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-ORDERS = 4
-SIGMA = 6.0  # of CIDEr-D's penalty on a difference in length
+_ORDERS = 4
+_SIGMA = 6.0  # of CIDEr-D's penalty on a difference in length
 
-_SHIFT = 32
-_LOW = (1 << _SHIFT) - 1
-
-
-@dataclass(frozen=True)
-class _Order:
-    """The n-grams of one length. One number past the last stands for every unseen n-gram."""
-
-    grams: np.ndarray  # sorted pairs; an n-gram's number is its position here
-    idf: np.ndarray  # by n-gram number
-    entries: np.ndarray  # sorted (image, n-gram number) pairs, one for each reference that has it
-    reference: np.ndarray  # by entry
-    count: np.ndarray  # by entry
-    inverse_norm: np.ndarray  # by reference
+_BITS = 30
+_LOW = (1 << _BITS) - 1
+_PAST_THE_END = np.iinfo(np.int64).max  # closes each table, so that every search lands inside it
+_IMAGES_AT_ONCE = 4096  # bounds the memory that building takes
 
 
-@dataclass(frozen=True)
-class _Overlap:
-    """A batch's distinct (caption, n-gram) items of one length, and the entries that they hit."""
+class _Items(NamedTuple):
+    """Each sentence's distinct n-grams. A sentence has a vector of them for each n."""
 
-    order: _Order
-    caption: np.ndarray  # by item
-    count: np.ndarray  # by item
-    idf: np.ndarray  # by item
-    item: np.ndarray  # by hit
-    entry: np.ndarray  # by hit
+    vector: np.ndarray  # 4 * sentence + n - 1
+    number: np.ndarray  # the n-gram's place in the table; unseen ones lie beyond it
+    counts: np.ndarray
 
 
 def flatten(sentences: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]:
     """All tokens end to end, and each sentence's length."""
     lengths = np.fromiter(map(len, sentences), np.int64, len(sentences))
     return np.fromiter(chain.from_iterable(sentences), np.int64, lengths.sum()), lengths
-
-
-def _distinct(tokens: np.ndarray, lengths: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
-    """For n = 1 to 4, each sentence's distinct n-grams as (sentence, prefix, last word, count).
-
-    `prefix` is a position in the arrays of the order before; for single words it is the sentence.
-    """
-    if len(tokens) and not 0 <= tokens.min() <= tokens.max() <= _LOW:
-        raise ValueError(f"token ids must lie between 0 and {_LOW}")
-    sentence = np.arange(len(lengths))
-    item = sentence.repeat(lengths)
-    position = np.arange(len(tokens))
-    end = lengths.cumsum().repeat(lengths)
-    for _ in range(ORDERS):
-        pairs, item, count = np.unique(
-            item << _SHIFT | tokens[position], return_inverse=True, return_counts=True
-        )
-        prefix = pairs >> _SHIFT
-        sentence = sentence[prefix]
-        yield sentence, prefix, pairs & _LOW, count
-        position += 1
-        inside = position < end
-        item, position, end = item[inside], position[inside], end[inside]
-
-
-def _inverse_norm(sentence: np.ndarray, weight: np.ndarray, sentences: int) -> np.ndarray:
-    # A vector of zeros has no overlap either, so any finite value will do for it.
-    return np.maximum(np.bincount(sentence, weight * weight, sentences), 1e-100) ** -0.5
 
 
 class NgramIndex:
@@ -82,68 +40,133 @@ class NgramIndex:
         self._references_of = np.fromiter(map(len, references), np.int64, len(references))
         if not len(references) or not self._references_of.all():
             raise ValueError("there must be at least one image, and a reference for each")
-        tokens, lengths = flatten(list(chain.from_iterable(references)))
-        # The official CIDEr-D measures length in bigrams.
-        self._bigrams = np.maximum(lengths - 1, 0)
+        blocks = [
+            flatten(list(chain.from_iterable(references[start : start + _IMAGES_AT_ONCE])))
+            for start in range(0, len(references), _IMAGES_AT_ONCE)
+        ]
+        self._pairs = _table(_pairs(tokens) for tokens, _ in blocks)
+        self._grams = _table(self._ngrams(*block)[0] for block in blocks)
+        self._bigrams = _bigrams(np.concatenate([lengths for _, lengths in blocks]))
         image_of = np.arange(len(references)).repeat(self._references_of)
-        self._orders: list[_Order] = []
-        number = np.zeros(len(lengths), np.int64)
-        for reference, prefix, word, count in _distinct(tokens, lengths):
-            grams, number = np.unique(number[prefix] << _SHIFT | word, return_inverse=True)
-            entries = image_of[reference] << _SHIFT | number
-            by_entry = entries.argsort()
-            entries = entries[by_entry]
-            once_an_image = entries[np.diff(entries, prepend=-1) != 0] & _LOW
-            frequency = np.bincount(once_an_image, minlength=len(grams) + 1)
-            idf = np.log(len(references) / np.maximum(frequency, 1))
-            self._orders.append(
-                _Order(
-                    np.append(grams, np.iinfo(np.int64).max),
-                    idf,
-                    entries,
-                    reference[by_entry].astype(np.int32),
-                    count[by_entry].astype(np.min_scalar_type(count.max(initial=0))),
-                    _inverse_norm(reference, count * idf[number], len(lengths)),
-                )
-            )
+
+        # An entry says that one reference of an image holds an n-gram, and how often.
+        room = _ORDERS * sum(len(tokens) for tokens, _ in blocks)
+        entries = np.empty(room + 1, np.int64)
+        vectors, counts = np.empty((2, room), np.int32)
+        frequency = np.zeros(len(self._grams), np.int64)
+        spans, first, end = [], 0, 0
+        for tokens, lengths in blocks:
+            items = self._items(tokens, lengths)
+            keys = image_of[first + items.vector // _ORDERS] << _BITS | items.number
+            order = keys.argsort(kind="stable")
+            spans.append(span := slice(end, end + len(keys)))
+            entries[span], counts[span] = keys[order], items.counts[order]
+            vectors[span] = items.vector[order] + _ORDERS * first
+            np.add.at(frequency, _runs(entries[span])[0] & _LOW, 1)
+            first, end = first + len(lengths), span.stop
+        entries[end] = _PAST_THE_END
+        self._entries, self._vectors, self._counts = entries[: end + 1], vectors[:end], counts[:end]
+        self._idf = np.log(len(references) / np.maximum(frequency, 1))
+        squares = np.zeros(_ORDERS * len(image_of))
+        for span in spans:
+            np.add.at(squares, vectors[span], (counts[span] * self._idf[entries[span] & _LOW]) ** 2)
+        self._inverse_norm = _inverse_root(squares)
 
     def cider(self, images: np.ndarray, tokens: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """CIDEr-D of each caption, given as by `flatten`, against its image's references."""
-        bigrams = np.maximum(lengths - 1, 0)
-        total = np.zeros(len(images))
-        for found in self._overlaps(images, tokens, lengths):
-            caption, reference = found.caption[found.item], found.order.reference[found.entry]
-            count, idf = found.order.count[found.entry], found.idf[found.item]
-            clipped = np.minimum(found.count[found.item], count) * count * idf * idf
-            gap = bigrams[caption] - self._bigrams[reference]
-            penalty = np.exp(gap * gap * (-0.5 / SIGMA**2))
-            terms = clipped * found.order.inverse_norm[reference] * penalty
-            scale = _inverse_norm(found.caption, found.count * found.idf, len(images))
-            total += np.bincount(caption, terms, len(images)) * scale
-        return total * (10 / ORDERS) / self._references_of[images]
+        items = self._items(tokens, lengths)
+        idf = self._idf.take(items.number, mode="clip")
+        squares = np.bincount(items.vector, (items.counts * idf) ** 2, _ORDERS * len(images))
+        item, entry = self._hits(images, items)
+        ours, theirs, count = (
+            items.vector[item],
+            self._vectors.take(entry),
+            self._counts.take(entry),
+        )
+        clipped = np.minimum(items.counts[item], count) * count * idf[item] ** 2
+        cosine = clipped * _inverse_root(squares)[ours] * self._inverse_norm.take(theirs)
+        caption = ours // _ORDERS
+        gap = _bigrams(lengths)[caption] - self._bigrams.take(theirs // _ORDERS)
+        total = np.bincount(caption, cosine * np.exp(gap * gap * (-0.5 / _SIGMA**2)), len(images))
+        return total * (10 / _ORDERS) / self._references_of[images]
 
     def matches(self, images: np.ndarray, tokens: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """BLEU's counts [N, 4]: an n-gram matches as often as any one reference holds it."""
-        columns = []
-        for found in self._overlaps(images, tokens, lengths):
-            most = np.zeros_like(found.count)
-            np.maximum.at(most, found.item, found.order.count[found.entry])
-            columns.append(np.bincount(found.caption, np.minimum(found.count, most), len(images)))
-        return np.column_stack(columns).astype(np.int64)
+        items = self._items(tokens, lengths)
+        item, entry = self._hits(images, items)
+        most = np.zeros(len(items.counts), self._counts.dtype)
+        np.maximum.at(most, item, self._counts[entry])
+        totals = np.bincount(items.vector, np.minimum(items.counts, most), _ORDERS * len(images))
+        return totals.astype(np.int64).reshape(-1, _ORDERS)
 
-    def _overlaps(
-        self, images: np.ndarray, tokens: np.ndarray, lengths: np.ndarray
-    ) -> Iterator[_Overlap]:
-        number = np.zeros(len(images), np.int64)
-        image_keys = images << _SHIFT
-        for order, items in zip(self._orders, _distinct(tokens, lengths), strict=True):
-            caption, prefix, word, count = items
-            pairs = number[prefix] << _SHIFT | word
-            number = order.grams.searchsorted(pairs)
-            number[order.grams[number] != pairs] = len(order.grams) - 1
-            wanted = image_keys[caption] | number
-            first = order.entries.searchsorted(wanted)
-            hits = order.entries.searchsorted(wanted, "right") - first
-            item = np.arange(len(hits)).repeat(hits)
-            entry = np.arange(len(item)) + (first + hits - hits.cumsum())[item]
-            yield _Overlap(order, caption, count, order.idf[number], item, entry)
+    def _ngrams(self, tokens: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every n-gram as an integer, with n - 1 in its top bits, and the sentence of each."""
+        pairs = _numbers(self._pairs, _pairs(tokens))
+        high = pairs << _BITS
+        by_order = [tokens, pairs, high[:-1] | tokens[2:], high[:-2] | pairs[2:]]
+        grams = np.concatenate([gram | n << 2 * _BITS for n, gram in enumerate(by_order)])
+        sentence = np.arange(len(lengths)).repeat(lengths)
+        begins = np.concatenate([sentence[: len(gram)] for gram in by_order])
+        inside = begins == np.concatenate([sentence[n:] for n in range(_ORDERS)])
+        return grams[inside], begins[inside]
+
+    def _items(self, tokens: np.ndarray, lengths: np.ndarray) -> _Items:
+        grams, sentence = self._ngrams(tokens, lengths)
+        vector = _ORDERS * sentence + (grams >> 2 * _BITS)
+        keys, counts = _tally(vector << _BITS | _numbers(self._grams, grams))
+        return _Items(keys >> _BITS, keys & _LOW, counts)
+
+    def _hits(self, images: np.ndarray, items: _Items) -> tuple[np.ndarray, np.ndarray]:
+        """Every pair of an item and an entry of its image for the same n-gram."""
+        wanted = images[items.vector // _ORDERS] << _BITS | items.number
+        order = wanted.argsort()  # searches in order stay in the processor's cache
+        wanted = wanted[order]
+        first = self._entries.searchsorted(wanted)
+        (found,) = (self._entries[first] == wanted).nonzero()
+        first = first[found]
+        hits = self._entries.searchsorted(wanted[found], "right") - first
+        item = order[found].repeat(hits)
+        return item, np.arange(len(item)) + (first + hits - hits.cumsum()).repeat(hits)
+
+
+def _pairs(tokens: np.ndarray) -> np.ndarray:
+    if (tokens >> _BITS).any():
+        raise ValueError(f"token ids must lie between 0 and {_LOW}")
+    return tokens[:-1] << _BITS | tokens[1:]
+
+
+def _bigrams(lengths: np.ndarray) -> np.ndarray:
+    """The official CIDEr-D measures a sentence's length in bigrams."""
+    return np.maximum(lengths - 1, 0)
+
+
+def _inverse_root(squares: np.ndarray) -> np.ndarray:
+    # A vector of zeros has no overlap either, so any finite value will do for it.
+    return 1 / np.sqrt(np.maximum(squares, 1e-100))
+
+
+def _runs(ordered: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Distinct values and their counts. `np.unique` would sort them again."""
+    changes = np.ones(len(ordered) + 1, bool)
+    changes[1:-1] = ordered[1:] != ordered[:-1]
+    (edges,) = changes.nonzero()
+    return ordered[edges[:-1]], edges[1:] - edges[:-1]
+
+
+def _tally(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return _runs(np.sort(keys))
+
+
+def _table(blocks: Iterable[np.ndarray]) -> np.ndarray:
+    return _tally(np.concatenate([*(_tally(keys)[0] for keys in blocks), [_PAST_THE_END]]))[0]
+
+
+def _numbers(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each key's place in the table. Keys that it lacks get numbers of their own, past its end."""
+    order = keys.argsort()
+    distinct, counts = _runs(keys[order])
+    places = table.searchsorted(distinct)
+    fresh = np.arange(len(table), len(table) + len(distinct))
+    numbers = np.empty_like(keys)
+    numbers[order] = np.where(table[places] == distinct, places, fresh).repeat(counts)
+    return numbers
