@@ -86,17 +86,19 @@ def test_images_may_be_numbers_however_spelt(file, content):
     assert read_captions(file(content)).captions == NUMBERED
 
 
-def test_stray_quotes_are_part_of_their_captions(file):
+@pytest.mark.parametrize("suffix", [".jpg", ""])
+def test_stray_quotes_are_part_of_their_captions(file, suffix):
     texts = ['"Stop" on a sign', '"Unclosed, sadly', "Plain words", 'A ruler of 12"']
-    rows = "".join(f"{n}.jpg,{text}\n" for n, text in enumerate(texts))
+    rows = "".join(f"{n}{suffix},{text}\n" for n, text in enumerate(texts))
     found = read_captions(file("image,caption\n" + rows)).captions
-    assert found == {f"{n}.jpg": [text] for n, text in enumerate(texts)}
+    assert found == {f"{n}{suffix}": [text] for n, text in enumerate(texts)}
 
 
 @pytest.mark.parametrize(
     "content",
     [
         "a.jpg,A dog, running\nb.jpg,A cat, asleep",
+        "rating,caption,image\n4,A dog, running,a.jpg\n5,A cat, asleep,b.jpg",
         "A dog, running,a.jpg\nA cat, asleep,b.jpg",
         "caption,image,split\nA dog, running,a.jpg,val\nA cat, asleep,b.jpg,val",
     ],

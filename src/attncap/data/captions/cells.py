@@ -38,7 +38,7 @@ def split_lines(text: str, separator: str) -> Iterator[Line]:
         line = Line(number, [], [])
         while True:
             match = quoted.match(text, position)
-            if match is None or _swallows_a_row(match[0], separator):
+            if match is None or _swallows_a_row(match[0], separator, line.cells):
                 match = bare.match(text, position)
                 assert match is not None
                 cell = match[0]
@@ -57,10 +57,13 @@ def split_lines(text: str, separator: str) -> Iterator[Line]:
             yield line
 
 
-def _swallows_a_row(quoted: str, separator: str) -> bool:
+def _swallows_a_row(quoted: str, separator: str, cells_before: list[str]) -> bool:
     """Whether two stray quotes on different rows only look like one cell with line breaks."""
+    numbered = bool(cells_before) and cells_before[0].isdecimal()
     for line in quoted.split("\n")[1:]:
         cells = line.split(separator)
-        if len(cells) > 1 and (cells[0].strip().isdecimal() or any(map(is_image_name, cells))):
+        if len(cells) > 1 and (
+            any(map(is_image_name, cells)) or (numbered and cells[0].isdecimal())
+        ):
             return True
     return False

@@ -123,7 +123,7 @@ def column_names(header: Line | None, body: Sequence[Line], separator: str) -> l
 
 def _has_row_names(names: Sequence[str], sample: Sequence[Line]) -> bool:
     """R's write.table numbers the rows, and gives that column no place in the header."""
-    numbered = all(len(line.cells) > len(names) and line.cells[0].isdecimal() for line in sample)
+    numbered = all(_width(line) > len(names) and line.cells[0].isdecimal() for line in sample)
     if not numbered:
         return False
     files = [i for i in range(len(names)) if mostly_image_names([r.cells[i + 1] for r in sample])]
