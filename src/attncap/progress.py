@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 def progress(items: Iterable[Any] | None, description: str, **options: Any) -> "tqdm[Any]":
     # A log file keeps every refresh, so refresh it seldom. Short work shows no bar.
-    interval = 0.2 if sys.stderr.isatty() else 15.0
+    interval = 0.2 if sys.stderr.isatty() else 3.0
     return tqdm(
         items,
         desc=description,

@@ -1,0 +1,56 @@
+"""Settings of the vocabulary, of training and of decoding."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from attncap.config.base import Precision, Settings, Share
+from attncap.config.models import ModelSettings
+
+
+class VocabularySettings(Settings):
+    # `auto` is 5, or less where that would leave much of a small corpus unknown.
+    min_count: PositiveInt | Literal["auto"] = "auto"
+    size: PositiveInt | None = None
+
+
+class DecodingSettings(Settings):
+    beam: PositiveInt = 3
+    max_length: PositiveInt = 20
+    length_normalisation: NonNegativeFloat = 0.0
+
+
+class TrainingSettings(Settings):
+    objective: Literal["cross_entropy", "self_critical"] = "cross_entropy"
+    label_smoothing: Share = 0.0
+    samples: Annotated[int, Field(ge=2)] = 5
+    max_length: PositiveInt = 30
+
+    epochs: PositiveInt = 8
+    min_steps: NonNegativeInt = 0
+    batch_images: PositiveInt = 20
+
+    optimiser: Literal["adam", "adamw", "adamax"] = "adam"
+    learning_rate: PositiveFloat = 4e-4
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: PositiveFloat | None = None
+    schedule: Literal["constant", "one_cycle", "plateau", "inverse_sqrt"] = "constant"
+    warmup_share: Share = 0.15
+    warmup_steps: PositiveInt = 20000
+    plateau_epochs: PositiveInt = 5
+    plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.75
+    stop_after: PositiveInt | None = None
+
+    select_by: Literal["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"] = "Bleu_4"
+    validation: DecodingSettings = DecodingSettings()
+
+    precision: Precision = "auto"
+    processes: PositiveInt = 1
+
+
+class Recipe(Settings):
+    """All of a variant's settings that decide its weights."""
+
+    model: ModelSettings
+    vocabulary: VocabularySettings = VocabularySettings()
+    training: TrainingSettings = TrainingSettings()

@@ -1,0 +1,54 @@
+"""The interface that the trainer and the search know.
+
+B images, K captions or beams for each, S feature slots, P tokens in all.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from attncap.models.machinery import Tensors, Tokens
+
+Memory = Tensors  # first axis B
+State = Tensors  # first axis B*K
+
+
+@dataclass(frozen=True)
+class Features:
+    values: Tensor  # [B, S, width]
+    mask: Tensor | None = None  # [B, S], true for real slots; None if all are
+    saliency: Tensor | None = None  # [B, 1, saliency_width]
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> "Features":
+        optional = (None if value is None else move(value) for value in (self.mask, self.saliency))
+        return Features(move(self.values), *optional)
+
+
+@dataclass(frozen=True)
+class Output:
+    logits: Tensor  # [P, vocabulary]
+    attention: Tensor  # [P, S]; with the extras, each row sums to one
+    extras: Tensors = field(default_factory=dict)  # [P] each: the sentinel's or saliency's weight
+    internals: Tensors = field(default_factory=dict)  # whatever `penalties` needs
+
+
+class Decoder(nn.Module, ABC):
+    """In eval mode, feeding T tokens at once equals feeding them one by one."""
+
+    @abstractmethod
+    def encode(self, features: Features) -> Memory:
+        """Everything that depends on the image alone."""
+
+    @abstractmethod
+    def start(self, memory: Memory, k: int) -> State:
+        """The state before the first word, for k captions of each image."""
+
+    @abstractmethod
+    def forward(self, tokens: Tokens, memory: Memory, state: State) -> tuple[Output, State]:
+        """Read any number of tokens, and predict the one after each."""
+
+    def penalties(self, output: Output, tokens: Tokens, log_likelihood: Tensor) -> Tensors:
+        """Further weighted losses by name, [B*K] each. `log_likelihood` is each token's."""
+        return {}

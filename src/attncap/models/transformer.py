@@ -1,0 +1,143 @@
+"""Vaswani et al.'s Transformer over image patches, with or without Spatial Cross-Attention."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from attncap.config.models import Shape, TransformerSettings
+from attncap.models.decoder import Decoder, Features, Memory, Output, State
+from attncap.models.layers import FeatureInput, padding, real_values
+from attncap.models.machinery import Linear, Tokens
+from attncap.models.spatial_cross_attention import SpatialTerm
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
+    """softmax(q k / sqrt(d)) v for [groups, heads, length, d] tensors, and its weights."""
+    scores = (q / math.sqrt(q.shape[-1])) @ k.transpose(2, 3)
+    if hidden is not None:
+        scores = scores.masked_fill(hidden, -torch.inf)
+    alpha = scores.softmax(3, dtype=torch.promote_types(scores.dtype, torch.float32))
+    return (alpha.to(v.dtype) @ v).transpose(1, 2).flatten(2), alpha.transpose(1, 2)
+
+
+class Layer(nn.Module):
+    """What encoder and decoder layers share. Each sublayer normalises its input."""
+
+    def __init__(self, settings: TransformerSettings) -> None:
+        super().__init__()
+        size, self.heads = settings.hidden_size, settings.heads
+        self.self_norm = nn.LayerNorm(size)
+        self.self_qkv, self.self_out = Linear(size, 3 * size), Linear(size, size)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(size),
+            Linear(size, settings.inner_size),
+            nn.ReLU(),
+            Linear(settings.inner_size, size),
+        )
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def split_heads(self, x: Tensor, parts: int) -> tuple[Tensor, ...]:
+        """[groups, length, parts * size] -> parts of [groups, heads, length, d]."""
+        return x.unflatten(2, (parts, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
+
+
+class EncoderLayer(Layer):
+    def forward(self, x: Tensor, hidden: Tensor | None) -> Tensor:
+        q, k, v = self.split_heads(self.self_qkv(self.self_norm(x)), 3)
+        x = x + self.dropout(self.self_out(attend(q, k, v, hidden)[0]))
+        return x + self.dropout(self.feed_forward(x))
+
+
+class DecoderLayer(Layer):
+    def __init__(self, settings: TransformerSettings, shape: Shape, number: int) -> None:
+        super().__init__(settings)
+        size = settings.hidden_size
+        self.k, self.v = f"k{number}", f"v{number}"  # its entries in the memory and the state
+        self.cross_norm = nn.LayerNorm(size)
+        self.cross_q, self.cross_kv = Linear(size, size), Linear(size, 2 * size)
+        self.cross_out = Linear(size, size)
+        self.spatial = None
+        if settings.spatial_cross_attention:
+            assert shape.grid is not None
+            self.spatial = SpatialTerm(shape.grid, size)
+
+    def remember(self, patches: Tensor) -> Memory:
+        k, v = self.split_heads(self.cross_kv(patches), 2)
+        return {self.k: k.contiguous(), self.v: v.contiguous()}
+
+    def forward(
+        self, x: Tensor, tokens: Tokens, memory: Memory, cache: State, future: Tensor | None
+    ) -> tuple[Tensor, Tensor, State]:
+        captions, images = tokens.by_caption, tokens.by_image
+        q, k, v = self.split_heads(captions.spread(self.self_qkv(self.self_norm(x))), 3)
+        k, v = torch.cat([cache[self.k], k], 2), torch.cat([cache[self.v], v], 2)
+        x = x + self.dropout(self.self_out(captions.collect(attend(q, k, v, future)[0])))
+
+        # All of an image's tokens query its patches together, so the patches are never copied.
+        (q,) = self.split_heads(images.spread(self.cross_q(self.cross_norm(x))), 1)
+        attended, alpha = attend(q, memory[self.k], memory[self.v], memory.get("padding"))
+        attended, alpha = images.collect(attended), images.collect(alpha)
+        if self.spatial is not None:
+            attended = attended + self.spatial(alpha)
+        x = x + self.dropout(self.cross_out(attended))
+        return x + self.dropout(self.feed_forward(x)), alpha, {self.k: k, self.v: v}
+
+
+class Transformer(Decoder):
+    def __init__(self, settings: TransformerSettings, shape: Shape) -> None:
+        super().__init__()
+        size, self.grid = settings.hidden_size, shape.grid
+        self.input = FeatureInput(settings, shape.width, size)
+        if shape.grid is not None:
+            self.rows, self.columns = (nn.Embedding(side, size) for side in shape.grid)
+        self.encoder = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
+        self.encoder_norm = nn.LayerNorm(size)
+        self.embed = nn.Embedding(shape.vocabulary, size)
+        self.layers = [DecoderLayer(settings, shape, n) for n in range(settings.decoder_layers)]
+        self.decoder = nn.ModuleList(self.layers)
+        self.decoder_norm = nn.LayerNorm(size)
+        self.W_p = Linear(size, shape.vocabulary)
+        self.dropout = nn.Dropout(settings.dropout)
+
+    def encode(self, features: Features) -> Memory:
+        x = self.input(real_values(features)).to(self.embed.weight.dtype)
+        if self.grid is not None:
+            # Scaled so that position does not drown the patch at the start of training.
+            x = x + 0.2 * (self.rows.weight[:, None] + self.columns.weight).flatten(0, 1)
+        memory = {name: hidden[:, None, None] for name, hidden in padding(features).items()}
+        for encoder_layer in self.encoder:
+            x = encoder_layer(x, memory.get("padding"))
+        patches = self.encoder_norm(x)
+        for layer in self.layers:
+            memory |= layer.remember(patches)
+        return memory
+
+    def start(self, memory: Memory, k: int) -> State:
+        images, heads, _, d = memory["k0"].shape
+        empty = memory["k0"].new_zeros(images * k, heads, 0, d)
+        return {name: empty for layer in self.layers for name in (layer.k, layer.v)}
+
+    def forward(self, tokens: Tokens, memory: Memory, state: State) -> tuple[Output, State]:
+        past, steps = state["k0"].shape[2], len(tokens.running)
+        times = torch.arange(past + steps, device=tokens.ids.device)
+        future = times > times[past:, None] if steps > 1 else None
+        x = self.embed(tokens.ids)
+        positions = _sinusoids(times[past:].to(x.dtype), x.shape[1])
+        positions = positions.expand(tokens.by_caption.count, -1, -1)
+        x = self.dropout(x + tokens.by_caption.collect(positions))
+
+        cache: State = {}
+        for layer in self.layers:
+            x, alpha, own_cache = layer(x, tokens, memory, state, future)
+            cache |= own_cache
+        return Output(self.W_p(self.decoder_norm(x)), alpha.mean(1)), cache
+
+
+def _sinusoids(times: Tensor, size: int) -> Tensor:
+    rates = 10000 ** -(torch.arange(0, size, 2, device=times.device, dtype=times.dtype) / size)
+    angles = times[:, None] * rates
+    return torch.cat([angles.sin(), angles.cos()], 1)
+
+
+MODEL = Transformer
