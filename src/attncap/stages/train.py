@@ -1,0 +1,118 @@
+"""Training one variant with one seed."""
+
+import hashlib
+import sys
+from pathlib import Path
+
+import torch
+
+from attncap.config.models import Shape
+from attncap.config.training import Recipe
+from attncap.data.dataset import Dataset, Example
+from attncap.data.vocabulary import Vocabulary
+from attncap.errors import InputError
+from attncap.features.store import FeatureStore
+from attncap.model_file import Header, Member, ModelFile
+from attncap.models import Decoder, build_model
+from attncap.models.inputs import FeatureSource
+from attncap.models.loading import load_decoders
+from attncap.training.batches import TrainingSet
+from attncap.training.checkpoint import checkpoint_path, remove_checkpoint
+from attncap.training.loop import Job, Trainer
+from attncap.training.objectives import CrossEntropy, Objective, SelfCritical, training_reward
+from attncap.training.team import join_team, launch, under_torchrun
+from attncap.training.validation import Validation
+
+
+def train(
+    *,
+    recipe: Recipe,
+    dataset: Path,
+    features: list[Path],
+    output: Path,
+    seed: int = 1,
+    saliency: list[Path] | None = None,
+    parent: Path | None = None,
+    code: str = "",
+    threads: int = 1,
+    device: str = "auto",
+    jobs_per_gpu: int = 1,
+    checkpoint_minutes: float = 5,
+) -> None:
+    """Train from scratch, or on from `parent`. A killed run resumes from beside its output."""
+    settings = recipe.training
+    if settings.processes > 1 and not under_torchrun():
+        launch(sys.argv[1:], settings.processes, device, jobs_per_gpu)
+        return
+
+    data = Dataset.load(dataset)
+    examples, held_out = data.split("train"), data.split("val")
+    if not examples or not held_out:
+        raise InputError(f"{dataset}: training needs images in both the train and the val split")
+    source = FeatureSource(FeatureStore(features), FeatureStore(saliency) if saliency else None)
+    start = None if parent is None else ModelFile.load(parent)
+    vocabulary = _vocabulary(recipe, examples) if start is None else Vocabulary(start.header.words)
+    member = _member(recipe, vocabulary, source)
+    if parent is None or start is None:
+        model = build_model(recipe.model, member.shape, seed)
+    else:
+        (model,) = load_decoders(start, torch.device("cpu"), parent)
+
+    inputs = [dataset, *features, *(saliency or []), *([parent] if parent else [])]
+    checkpoint = checkpoint_path(output, _fingerprint(recipe, seed, code, inputs))
+    with join_team(device, jobs_per_gpu) as team:
+        own_threads = max(1, threads // team.size)
+        # A CPU step dwarfs reading its batch, so workers would only take cores from it.
+        workers = min(2, own_threads - 1) if team.device.type == "cuda" else 0
+        torch.set_num_threads(own_threads - workers)
+        record = Trainer(
+            _objective(model, recipe, examples, vocabulary),
+            TrainingSet(examples, source, vocabulary, settings.max_length, team.rank, team.size),
+            Validation(held_out, source, vocabulary, settings.validation, team),
+            Job(output.stem, seed, team, checkpoint, 60 * checkpoint_minutes, workers),
+        ).run()
+    if not team.leads:
+        return
+    if start is not None:
+        record["seconds"] = round(record["seconds"] + start.header.training.get("seconds", 0), 2)
+    weights = {name: value.cpu().numpy() for name, value in model.state_dict().items()}
+    ModelFile(Header(words=vocabulary.words, members=[member], training=record), [weights]).save(
+        output
+    )
+    remove_checkpoint(checkpoint)
+
+
+def _vocabulary(recipe: Recipe, examples: list[Example]) -> Vocabulary:
+    return Vocabulary.build((c for e in examples for c in e.tokenised), recipe.vocabulary)
+
+
+def _member(recipe: Recipe, vocabulary: Vocabulary, source: FeatureSource) -> Member:
+    store, maps = source.store, source.saliency
+    if recipe.model.needs_saliency and maps is None:
+        raise InputError("this model attends to a saliency map, but none were given")
+    if recipe.model.needs_grid and store.grid is None:
+        raise InputError("this model needs a grid of features, but regions were given")
+    shape = Shape(
+        vocabulary=len(vocabulary),
+        width=store.width,
+        grid=store.grid,
+        saliency_width=maps and maps.width,
+    )
+    return Member(
+        model=recipe.model, shape=shape, features=store.settings, saliency=maps and maps.settings
+    )
+
+
+def _objective(
+    model: Decoder, recipe: Recipe, examples: list[Example], vocabulary: Vocabulary
+) -> Objective:
+    if recipe.training.objective == "self_critical":
+        return SelfCritical(model, recipe.training, training_reward(examples, vocabulary))
+    return CrossEntropy(model, recipe.training)
+
+
+def _fingerprint(recipe: Recipe, seed: int, code: str, inputs: list[Path]) -> str:
+    """Inputs count by size and time: hashing tens of gigabytes would delay every resumption."""
+    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in inputs]
+    text = repr((recipe.model_dump_json(), seed, code, stamps))
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,0 +1,114 @@
+"""Training batches: images, each with all its captions, so that features are read once."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from attncap.data.dataset import Example
+from attncap.data.vocabulary import END, PAD, START, Vocabulary
+from attncap.models import Features
+from attncap.models.inputs import FeatureSource
+from attncap.models.machinery import Tokens
+from attncap.seeding import derive_seed
+
+
+@dataclass(frozen=True)
+class Captions:
+    """What a model reads, and the word it should predict after each token."""
+
+    tokens: Tokens
+    targets: Tensor  # [P]
+
+    @classmethod
+    def pack(cls, targets: Tensor, images: int) -> "Captions":
+        """From [B*K, T] ids on the host, padded with PAD."""
+        lengths = (targets != PAD).sum(1)
+        inputs = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=START)
+        tokens = Tokens.pack(inputs, images, lengths)
+        return cls(tokens, tokens.by_caption.collect(targets[:, : len(tokens.running)]))
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> "Captions":
+        return Captions(self.tokens.map(move), move(self.targets))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One process's share of a batch."""
+
+    features: Features
+    captions: Captions
+    images: tuple[int, ...]  # positions in the training split
+    # Of the whole batch, so that the processes' losses add up to its mean.
+    total_images: int
+    total_captions: int
+    weight: float = 1.0  # 0 for the stand-in of a process whose share is empty
+
+    def map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
+        return replace(self, features=self.features.map(move), captions=self.captions.map(move))
+
+    def pin_memory(self) -> "Batch":
+        return self.map(Tensor.pin_memory)
+
+    def to(self, device: torch.device) -> "Batch":
+        return self.map(lambda tensor: tensor.to(device, non_blocking=True))
+
+
+class TrainingSet(Dataset[Batch]):
+    """Indexed by a whole batch of image positions, of which it returns this process's share."""
+
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        source: FeatureSource,
+        vocabulary: Vocabulary,
+        max_length: int,
+        rank: int = 0,
+        processes: int = 1,
+    ) -> None:
+        self.ids = [example.id for example in examples]
+        self.source, self.rank, self.processes = source, rank, processes
+        self.counts = np.array([len(example.tokenised) for example in examples])
+        self.starts = np.cumsum(self.counts) - self.counts
+        # One array, since workers would copy a list of lists just by reading it.
+        self.targets = np.full((self.counts.sum(), max_length + 1), PAD, dtype=np.int32)
+        captions = (caption.split() for example in examples for caption in example.tokenised)
+        for row, words in zip(self.targets, captions, strict=True):
+            # A caption that is cut short gets no END: it would teach stopping in mid-sentence.
+            ids = vocabulary.encode(words[:max_length]) + [END] * (len(words) <= max_length)
+            row[: len(ids)] = ids
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, whole: Sequence[int]) -> Batch:
+        share = list(whole[self.rank :: self.processes])
+        images = share or [whole[0]]
+        targets = np.full((len(images), self.counts[images].max(), self.targets.shape[1]), PAD)
+        for own, start, count in zip(
+            targets, self.starts[images], self.counts[images], strict=True
+        ):
+            own[:count] = self.targets[start : start + count]
+        return Batch(
+            self.source.read([self.ids[image] for image in images]),
+            Captions.pack(torch.from_numpy(targets).flatten(0, 1), len(images)),
+            tuple(images),
+            total_images=len(whole),
+            total_captions=int(self.counts[list(whole)].sum()),
+            weight=1.0 if share else 0.0,
+        )
+
+
+def epoch_order(images: int, batch_images: int, seed: int, epoch: int) -> list[list[int]]:
+    order = np.random.default_rng(derive_seed(seed, "order", epoch)).permutation(images).tolist()
+    return [order[start : start + batch_images] for start in range(0, images, batch_images)]
+
+
+def load_batches(
+    data: TrainingSet, order: list[list[int]], device: torch.device, workers: int
+) -> Iterable[Batch]:
+    pin = device.type == "cuda"
+    return DataLoader(data, batch_size=None, sampler=order, num_workers=workers, pin_memory=pin)

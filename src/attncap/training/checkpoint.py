@@ -1,0 +1,76 @@
+"""What lets a killed run go on where it stopped."""
+
+import logging
+import pickle
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from attncap.errors import InputError
+from attncap.files import atomic_path, check_format
+from attncap.models.machinery import Tensors
+from attncap.training.optimisation import Updater
+
+FORMAT_VERSION = 1
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Progress:
+    """Random numbers are seeded anew at each step, so no generator's state belongs here."""
+
+    epochs: list[dict[str, Any]] = field(default_factory=list)  # the finished ones' records
+    batches_done: int = 0  # of the current epoch
+    sums: dict[str, float] = field(default_factory=dict)  # its figures and seconds so far
+    best_epoch: int = 0
+    best_score: float = -1.0
+    plateau_cuts: int = 0
+
+    @property
+    def epochs_without_gain(self) -> int:
+        return len(self.epochs) - self.best_epoch
+
+
+def checkpoint_path(model_path: Path, fingerprint: str) -> Path:
+    """Named by what it was made from, so a run never resumes from other settings or inputs."""
+    return model_path.with_name(f"{model_path.stem}.{fingerprint}.checkpoint")
+
+
+def remove_checkpoint(path: Path) -> None:
+    path.unlink(missing_ok=True)
+    for torn in path.parent.glob(f".{path.name}.*.partial"):
+        torn.unlink(missing_ok=True)
+
+
+def save_checkpoint(path: Path, updater: Updater, progress: Progress, best: Tensors) -> None:
+    contents = {
+        "format_version": FORMAT_VERSION,
+        "weights": updater.objective.state_dict(),
+        "optimiser": updater.optimiser.state_dict(),
+        "scaler": updater.scaler.state_dict(),
+        "progress": asdict(progress),
+        "best": best,
+    }
+    with atomic_path(path) as temporary:
+        torch.save(contents, temporary)
+
+
+def resume(path: Path, updater: Updater) -> tuple[Progress, Tensors]:
+    """The progress and the best weights so far; a fresh start if there is no checkpoint."""
+    if not path.exists():
+        return Progress(), {}
+    try:
+        contents = torch.load(path, map_location="cpu", weights_only=True)
+    except (RuntimeError, OSError, EOFError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path}: the checkpoint is damaged; delete it to start again") from error
+    check_format(path, "checkpoint", contents.get("format_version"), FORMAT_VERSION)
+    updater.objective.load_state_dict(contents["weights"])
+    updater.optimiser.load_state_dict(contents["optimiser"])
+    if contents["scaler"]:
+        updater.scaler.load_state_dict(contents["scaler"])
+    progress = Progress(**contents["progress"])
+    log.info("resuming at epoch %d, batch %d", len(progress.epochs) + 1, progress.batches_done + 1)
+    return progress, contents["best"]

@@ -1,0 +1,189 @@
+"""The training loop, for every model and objective."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from attncap.errors import TrainingError
+from attncap.models import Decoder
+from attncap.models.machinery import Tensors
+from attncap.progress import progress as progress_bar
+from attncap.runtime import describe
+from attncap.seeding import derive_seed
+from attncap.training.batches import TrainingSet, epoch_order, load_batches
+from attncap.training.checkpoint import resume, save_checkpoint
+from attncap.training.objectives import Objective
+from attncap.training.optimisation import Updater, learning_rate
+from attncap.training.team import Team
+
+# Reading a loss makes the host wait for a GPU, so losses are read in bunches.
+STEPS_BETWEEN_READINGS = 20
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Where and how a run happens. On a CPU, only the seed and the team's size shape its result."""
+
+    name: str
+    seed: int
+    team: Team
+    checkpoint: Path
+    checkpoint_seconds: float = 300
+    workers: int = 0
+
+
+class Trainer:
+    def __init__(
+        self,
+        objective: Objective,
+        data: TrainingSet,
+        validate: Callable[[Decoder], dict[str, float]],
+        job: Job,
+    ) -> None:
+        self.model, self.settings = objective.model, objective.settings
+        self.data, self.validate, self.job, self.team = data, validate, job, job.team
+        # Self-critical training leaves out penalties, and with them such layers as ARNet.
+        partial = self.settings.objective == "self_critical"
+        wrapped = self.team.wrap(objective.to(self.team.device), has_unused_parameters=partial)
+        self.updater = Updater(wrapped, self.settings, self.team.device, self.team.size)
+        self.progress, self.best = resume(job.checkpoint, self.updater)
+        self.batches = math.ceil(len(data) / self.settings.batch_images)
+        self.epochs = max(self.settings.epochs, math.ceil(self.settings.min_steps / self.batches))
+        self.saved_at = time.monotonic()
+
+    def run(self) -> dict[str, Any]:
+        """Train, leave the best epoch's weights in the model, and return the run's record."""
+        progress, patience = self.progress, self.settings.stop_after or math.inf
+        for record in progress.epochs:
+            self._log(record)
+        with progress_bar(
+            None,
+            self.job.name,
+            total=self.epochs * self.batches,
+            initial=len(progress.epochs) * self.batches + progress.batches_done,
+            unit="batch",
+            disable=not self.team.leads,
+        ) as self.bar:
+            while len(progress.epochs) < self.epochs and progress.epochs_without_gain < patience:
+                self._train_epoch()
+                self._finish_epoch()
+        self.model.load_state_dict(self.best)
+        return {
+            "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
+            "seconds": round(sum(record["seconds"] for record in progress.epochs), 2),
+            "device": describe(self.team.device),
+            "processes": self.team.size,
+            "precision": str(self.updater.dtype).removeprefix("torch."),
+            "selected_by": self.settings.select_by,
+            "best_epoch": progress.best_epoch,
+            "epochs": progress.epochs,
+        }
+
+    def _rate(self, step: int) -> float:
+        steps = self.epochs * self.batches
+        return learning_rate(self.settings, step, steps, self.progress.plateau_cuts)
+
+    def _train_epoch(self) -> None:
+        progress, job = self.progress, self.job
+        epoch = len(progress.epochs)
+        order = epoch_order(len(self.data), self.settings.batch_images, job.seed, epoch)
+        batches = load_batches(
+            self.data, order[progress.batches_done :], self.team.device, job.workers
+        )
+        unread: list[Tensors] = []
+        read_at = asked_at = time.monotonic()
+        for batch in batches:
+            self._add("waited_seconds", time.monotonic() - asked_at)
+            progress.batches_done += 1
+            step = epoch * self.batches + progress.batches_done
+            _seed(derive_seed(job.seed, "step", step, self.team.rank), self.team.device)
+            unread.append(self.updater(batch, self._rate(step)))
+            self.bar.update()
+            if len(unread) == STEPS_BETWEEN_READINGS or progress.batches_done == self.batches:
+                self._read(unread)
+                self._add("seconds", time.monotonic() - read_at)
+                self._save_if_due()
+                unread, read_at = [], time.monotonic()
+            asked_at = time.monotonic()
+
+    def _add(self, name: str, value: float) -> None:
+        self.progress.sums[name] = self.progress.sums.get(name, 0.0) + value
+
+    def _read(self, unread: list[Tensors]) -> None:
+        own = {
+            name: torch.stack([step[name] for step in unread]).sum().item() for name in unread[0]
+        }
+        shares = self.team.gather(own)
+        for name in own:
+            total = sum(share[name] for share in shares)
+            if not math.isfinite(total):
+                raise TrainingError(self._diverged(f"the {name} turned {total}"))
+            self._add(name, total / self.batches)
+
+    def _diverged(self, what: str) -> str:
+        return (
+            f"{self.job.name}: {what} in epoch {len(self.progress.epochs) + 1}, by batch "
+            f"{self.progress.batches_done}. Lower training.learning_rate, or set "
+            "training.clip_norm or training.precision: fp32"
+        )
+
+    def _require_finite_weights(self) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.model.parameters()):
+            raise TrainingError(self._diverged("the weights turned nan"))
+
+    def _finish_epoch(self) -> None:
+        progress, settings, started = self.progress, self.settings, time.monotonic()
+        self._require_finite_weights()
+        scores = self.validate(self.model)
+        self._add("seconds", time.monotonic() - started)
+        epoch = len(progress.epochs) + 1
+        record = {
+            "epoch": epoch,
+            "learning_rate": self._rate(epoch * self.batches),
+            **{name: round(value, 4) for name, value in progress.sums.items()},
+            "validation": {name: round(value, 6) for name, value in scores.items()},
+        }
+        progress.epochs.append(record)
+        progress.batches_done, progress.sums = 0, {}
+        # A tie goes to the later epoch: on little data BLEU-4 stays zero while the model learns.
+        if scores[settings.select_by] >= progress.best_score:
+            progress.best_epoch, progress.best_score = epoch, scores[settings.select_by]
+            self.best = {n: v.to("cpu", copy=True) for n, v in self.model.state_dict().items()}
+        elif progress.epochs_without_gain % settings.plateau_epochs == 0:
+            progress.plateau_cuts += 1
+        self._save_if_due()
+        self._log(record)
+
+    def _save_if_due(self) -> None:
+        if self.team.leads and time.monotonic() - self.saved_at >= self.job.checkpoint_seconds:
+            self._require_finite_weights()
+            save_checkpoint(self.job.checkpoint, self.updater, self.progress, self.best)
+            self.saved_at = time.monotonic()
+
+    def _log(self, record: dict[str, Any]) -> None:
+        if not self.team.leads:
+            return
+        if bar := getattr(self, "bar", None):
+            bar.clear()
+        reward = f", reward {record['reward']:.3f}" if "reward" in record else ""
+        scores = record["validation"]
+        log.info(
+            f"{self.job.name} epoch {record['epoch']}/{self.epochs}: loss {record['loss']:.3f}"
+            f"{reward}, validation BLEU-4 {100 * scores['Bleu_4']:.1f}, "
+            f"CIDEr {100 * scores['CIDEr']:.1f}, rate {record['learning_rate']:.2g}, "
+            f"{record['seconds']:.0f} s"
+        )
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)

@@ -1,0 +1,98 @@
+import threading
+
+import pytest
+import torch
+import toy
+
+from attncap.config.training import DecodingSettings
+from attncap.errors import ConfigError
+from attncap.model_file import ModelFile
+from attncap.runtime import claim_gpus
+from attncap.search import _Decoding, beam_search, sample
+from attncap.stages.train import train
+from attncap.training.objectives import CrossEntropy
+from attncap.training.optimisation import Updater
+
+
+def test_local_jobs_take_a_gpu_each_or_wait(tmp_path):
+    claimed, third_has_one = [], threading.Event()
+
+    def third():
+        with claim_gpus(["a", "b"], folder=tmp_path) as gpus:
+            claimed.append(gpus)
+            third_has_one.set()
+
+    with claim_gpus(["a", "b"], folder=tmp_path) as first:
+        with claim_gpus(["a", "b"], folder=tmp_path) as second:
+            waiting = threading.Thread(target=third)
+            waiting.start()
+            assert not third_has_one.wait(0.5)
+        waiting.join(30)
+    assert (first, second, claimed) == ([0], [1], [[1]])
+
+
+def test_jobs_can_share_a_gpu_but_not_ask_for_too_many(tmp_path):
+    with (
+        claim_gpus(["a", "b"], 2, 2, tmp_path) as one,
+        claim_gpus(["a", "b"], 2, 2, tmp_path) as two,
+    ):
+        assert one == two == [0, 1]
+    with pytest.raises(ConfigError, match="3 GPUs, but 2"), claim_gpus(["a", "b"], 3, 1, tmp_path):
+        pass
+
+
+@pytest.mark.parametrize("variant", ["updown", "transformer"])
+def test_searching_without_dropping_images_as_a_gpu_does(variant, monkeypatch):
+    model, features, settings = toy.model(variant), toy.features(5), DecodingSettings()
+    expected, start = beam_search([model], [features], settings), _Decoding.__init__
+    monkeypatch.setattr(
+        _Decoding,
+        "__init__",
+        lambda self, *a, **k: start(self, *a, **k) or setattr(self, "shrinks", False),
+    )
+    found = beam_search([model], [features], settings)
+    assert [best.ids for (best,) in found] == [best.ids for (best,) in expected]
+
+
+@pytest.fixture
+def forbid_waiting():
+    yield lambda: torch.cuda.set_sync_debug_mode("error")
+    torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("variant", [name for name in toy.VARIANTS if name != "updown_scst"])
+def test_a_training_step_never_waits_for_the_gpu(variant, precision, forbid_waiting):
+    device, settings = torch.device("cuda"), toy.recipe(variant, {"precision": precision}).training
+    updater = Updater(CrossEntropy(toy.model(variant), settings).to(device), settings, device)
+    batch = toy.batch(toy.features(2), toy.targets([3, 5, 0, 2])).pin_memory()
+    assert batch.features.values.is_pinned()
+    updater(batch, 1e-3)
+    forbid_waiting()
+    loss = updater(batch, 1e-3)["loss"]
+    with pytest.raises(RuntimeError, match="synchroniz"):
+        loss.item()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", toy.VARIANTS)
+def test_search_waits_only_for_its_result(variant, forbid_waiting):
+    model, features = toy.model(variant).cuda(), toy.features(3).map(torch.Tensor.cuda)
+    beam_search([model], [features], DecodingSettings())
+    forbid_waiting()
+    sample(model, features, 2, 5)
+    with pytest.raises(RuntimeError, match="synchroniz") as raised:
+        beam_search([model], [features], DecodingSettings())
+    assert "tolist" in str(raised.traceback[-1].statement)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("precision", "used"), [("auto", "bfloat16"), ("fp16", "float16")])
+def test_training_chooses_the_gpu_and_learns(precision, used, tmp_path):
+    settings = {"epochs": 30, "batch_images": 4, "learning_rate": 0.02, "precision": precision}
+    recipe = toy.recipe("updown", settings, hidden_size=32, word_size=16)
+    train(recipe=recipe, output=tmp_path / "model", threads=2, **toy.write_data(tmp_path))
+    record = ModelFile.load(tmp_path / "model").header.training
+    assert (record["device"], record["precision"]) == (torch.cuda.get_device_name(), used)
+    assert record["epochs"][-1]["validation"]["Bleu_1"] > 0.99
