@@ -1,0 +1,36 @@
+"""From images to scored tables. Run it with `snakemake --cores all`."""
+
+from snakemake.utils import min_version
+
+min_version("9.11")
+
+
+configfile: workflow.current_basedir.join("config.yaml").get_path_or_uri(secret_free=True)
+
+
+include: "workflow/rules/common.smk"
+
+
+if not CONFIG.tables_only:
+
+    include: "workflow/rules/data.smk"
+    include: "workflow/rules/features.smk"
+    include: "workflow/rules/train.smk"
+    include: "workflow/rules/evaluate.smk"
+
+
+include: "workflow/rules/report.smk"
+
+
+# The models are targets too, so that a clone with committed results really trains.
+rule all:
+    default_target: True
+    input:
+        SUMMARIES if CONFIG.tables_only else [*for_runs(MODEL), *SUMMARIES, *PICTURES, REPORT],
+
+
+# Everything but scoring and reports, for machines that only train.
+rule captions:
+    input:
+        for_runs(MODEL),
+        for_runs(CAPTIONS),

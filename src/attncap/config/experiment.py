@@ -1,0 +1,194 @@
+"""A whole experiment, checked before any job starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
+
+from attncap.config.base import Name, Settings
+from attncap.config.checking import checked, merge, suggest
+from attncap.config.data import DatasetSettings, SourceName, SourceSettings
+from attncap.config.features import FeatureSettings
+from attncap.config.report import ReportSettings
+from attncap.config.variants import Defaults, Ensemble, Entry, Layer, Resolver, Section, Trained
+from attncap.errors import ConfigError
+
+
+class ComputeSettings(Settings):
+    """Where and how jobs run. Changing any of these but `shards` reruns nothing."""
+
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    jobs_per_gpu: PositiveInt = 1
+    threads: PositiveInt | None = None  # for each process; unset, the models share the cores
+    extraction_threads: PositiveInt = 8
+    shards: PositiveInt = 1
+    memory_gb: PositiveFloat = 4
+    training_hours: PositiveFloat = 4
+    checkpoint_minutes: NonNegativeFloat = 2
+
+
+class Preset(Settings):
+    features: dict[Name, Section] = Field(default_factory=dict)
+    defaults: Defaults = Defaults()
+    variants: dict[Name, Entry] = Field(default_factory=dict)
+    compute: ComputeSettings = ComputeSettings()
+
+
+class Config(Preset):
+    experiment: Name | None = None  # the data set's name, unless set
+    preset: Name = "auto"
+    work_dir: Path = Path("work")
+    results_dir: Path = Path("results")
+    dataset: DatasetSettings = DatasetSettings()
+    sources: dict[SourceName, SourceSettings] = Field(default_factory=dict)
+    run: list[Name] = Field(min_length=1)
+    seeds: list[NonNegativeInt] = Field(default=[1], min_length=1)
+    evaluate_on: Literal["test", "val"] = "test"
+    scorer: Literal["auto", "official", "fast"] = "auto"
+    report: ReportSettings = ReportSettings()
+    tables_only: bool = False
+
+    @field_validator("dataset")
+    @classmethod
+    def _paths_mean_real_data(cls, dataset: DatasetSettings) -> DatasetSettings:
+        if dataset.name != "scenes" or not (dataset.folder or dataset.images or dataset.captions):
+            return dataset
+        if "name" in dataset.model_fields_set:
+            raise ValueError("scenes are generated, so they take no folder, images or captions")
+        return dataset.model_copy(update={"name": "custom"})
+
+
+class _FeatureSets(Settings):
+    features: dict[str, FeatureSettings]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    config: Config
+    compute: ComputeSettings
+    features: dict[str, FeatureSettings]
+    variants: dict[str, Trained | Ensemble]
+
+    @property
+    def name(self) -> str:
+        return self.config.experiment or self.config.dataset.name
+
+    @property
+    def results(self) -> Path:
+        """Tuning on the validation split shares the models, and keeps its results apart."""
+        folder = self.config.results_dir / self.name
+        return folder / "validation" if self.config.evaluate_on == "val" else folder
+
+    @property
+    def runs(self) -> list[tuple[str, int]]:
+        """Each selected variant with each of its seeds, in the tables' order."""
+        config = self.config
+        pairs = ((v, s) for v in config.run for s in config.variants[v].seeds or config.seeds)
+        return list(dict.fromkeys(pairs))
+
+    def trained(self, name: str) -> Trained:
+        variant = self.variants[name]
+        assert isinstance(variant, Trained)
+        return variant
+
+    def members(self, name: str) -> list[str]:
+        variant = self.variants[name]
+        return variant.members if isinstance(variant, Ensemble) else [name]
+
+    def feature_sets(self, name: str) -> list[str]:
+        members = [self.trained(member) for member in self.members(name)]
+        return list(dict.fromkeys(s for m in members for s in (m.features, m.saliency) if s))
+
+
+def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
+    """`values` is Snakemake's merged config, and `presets` the folder of the presets."""
+    config = checked(Config, values)
+    preset = _load_preset(config, presets)
+    resolver = Resolver([Layer(layer.defaults, layer.variants) for layer in (preset, config)])
+    compute = merge(preset.compute.model_dump(), config.compute.model_dump(exclude_unset=True))
+    experiment = Experiment(
+        config,
+        checked(ComputeSettings, compute, "compute"),
+        _resolve_features(merge(preset.features, config.features)),
+        {name: resolver.resolve(name) for name in config.variants},
+    )
+    _check_names(config)
+    for name, variant in experiment.variants.items():
+        if isinstance(variant, Trained):
+            _check_features(name, variant, experiment.features)
+    return experiment
+
+
+def _load_preset(config: Config, folder: Path) -> Preset:
+    name = config.preset
+    if name == "auto":
+        name = "tiny" if config.dataset.name == "scenes" else "small"
+    known = sorted(path.stem for path in folder.glob("*.yaml"))
+    if name not in known:
+        raise ConfigError(f"preset: '{name}' is not one of {', '.join(known)}")
+    path = folder / f"{name}.yaml"
+    return checked(Preset, yaml.safe_load(path.read_bytes()), str(path))
+
+
+def _resolve_features(sets: dict[str, Section]) -> dict[str, FeatureSettings]:
+    """Regions name the grid that they pool from, by default the one called `grid`."""
+    grids = {name: own for name, own in sets.items() if own.get("kind") == "grid"}
+    checked(_FeatureSets, {"features": grids})
+    resolved = dict(sets)
+    for name, own in sets.items():
+        backbone = own.get("backbone", "grid")
+        if own.get("kind") != "regions" or not isinstance(backbone, str):
+            continue
+        if backbone not in grids and "backbone" in own:
+            raise ConfigError(
+                f"features.{name}.backbone: no grid is called '{backbone}'"
+                + suggest(backbone, grids)
+            )
+        resolved[name] = {**own, "backbone": grids.get(backbone)}
+    return checked(_FeatureSets, {"features": resolved}).features
+
+
+def _check_names(config: Config) -> None:
+    report = config.report
+    pairs = [*report.pairs, report.claims.layout]
+    mentions = {
+        "run": config.run,
+        "report.ablation": [report.ablation.baseline, *report.ablation.rows],
+        "report.pairs": [name for pair in pairs for name in (pair.variant, pair.against)],
+    }
+    for where, names in mentions.items():
+        for name in names:
+            if name not in config.variants:
+                raise ConfigError(
+                    f"{where}: unknown variant '{name}'{suggest(name, config.variants)}. "
+                    f"The variants are {', '.join(config.variants)}"
+                )
+
+
+def _check_features(name: str, variant: Trained, sets: dict[str, FeatureSettings]) -> None:
+    kinds = ["grid"] if variant.recipe.model.needs_grid else ["grid", "regions"]
+    for key, wanted, allowed in [
+        ("features", variant.features, kinds),
+        ("saliency", variant.saliency, ["saliency"]),
+    ]:
+        if wanted is None:
+            continue
+        if wanted not in sets:
+            raise ConfigError(
+                f"variants.{name}.{key}: no feature set is called '{wanted}'{suggest(wanted, sets)}"
+            )
+        if sets[wanted].kind not in allowed:
+            raise ConfigError(
+                f"variants.{name}.{key}: '{wanted}' is of kind {sets[wanted].kind}, "
+                f"but this model needs {' or '.join(allowed)}"
+            )

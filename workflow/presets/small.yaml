@@ -1,0 +1,43 @@
+# For hundreds to thousands of photos: each variant trains on Flickr8k in minutes on two cores.
+
+features:
+  grid: {kind: grid, network: resnet50.a1_in1k, image_size: 224}
+  regions: {kind: regions, source: detr}
+  saliency: {kind: saliency}
+
+defaults:
+  model:
+    hidden_size: 512
+    word_size: 256
+    attention_size: 256
+    project_to: 512
+    normalise_features: true
+    input_dropout: 0.3
+    dropout: 0.5
+  training:
+    epochs: 8
+    # A few hundred images get more epochs.
+    min_steps: 400
+    batch_images: 20
+    label_smoothing: 0.1
+    optimiser: adamw
+    learning_rate: 1.5e-3
+    weight_decay: 0.01
+    schedule: one_cycle
+    clip_norm: 10
+    select_by: CIDEr
+  self_critical:
+    epochs: 4
+    batch_images: 20
+    learning_rate: 5.0e-5
+    select_by: CIDEr
+
+variants:
+  updown:
+    training: {learning_rate: 2.0e-3}
+  transformer:
+    model: {hidden_size: 256, encoder_layers: 1, decoder_layers: 3, inner_size: 1024, dropout: 0.2}
+    training: {learning_rate: 1.0e-3}
+
+compute:
+  shards: 4

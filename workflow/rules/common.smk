@@ -1,0 +1,163 @@
+"""Paths, and the slices of the config that each rule depends on."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from attncap.config.data import locate, resolve_source
+from attncap.config.digest import code_digest
+from attncap.config.experiment import load_experiment
+from attncap.config.features import trained_on_coco
+from attncap.errors import ConfigError
+from attncap.report import outputs
+
+ROOT = Path(workflow.basedir)
+ENVIRONMENT = str(ROOT / "envs" / "cpu.yaml")
+
+try:
+    EXPERIMENT = load_experiment(config, ROOT / "workflow" / "presets")
+    CONFIG, COMPUTE = EXPERIMENT.config, EXPERIMENT.compute
+    DOWNLOADS = CONFIG.work_dir / "downloads"
+    IS_SCENES = CONFIG.dataset.name == "scenes"
+    if not IS_SCENES and not CONFIG.tables_only:
+        LOCATION = locate(CONFIG.dataset, DOWNLOADS, check=True)
+except ConfigError as error:
+    raise WorkflowError(f"The config cannot be used:\n{error}") from None
+
+# Jobs use the environment that Snakemake runs in, whether or not it was activated.
+shell.prefix(f"set -euo pipefail; export PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH; ")
+
+WORK = CONFIG.work_dir / EXPERIMENT.name
+SIDE = "validation" if CONFIG.evaluate_on == "val" else ""
+RESULTS = EXPERIMENT.results
+LOGS = WORK / "logs"
+RUN = "{variant}.seed{seed}"
+
+SCENES = WORK / "scenes"
+DATASET = WORK / "dataset.json"
+NETWORKS = WORK / "features" / "{features}.networks.json"
+SHARD = WORK / "features" / "{features}" / "{shard}.h5"
+TRAINED = WORK / "training" / f"{RUN}.safetensors"
+MODEL = WORK / "models" / f"{RUN}.safetensors"
+RUN_RECORD = WORK / "decoded" / SIDE / f"{RUN}.json"
+ATTENTION = WORK / "decoded" / SIDE / f"{RUN}.npz"
+CAPTIONS = RESULTS / "captions" / f"{RUN}.json"
+SCORES = RESULTS / "scores" / f"{RUN}.json"
+CLAIMS = RESULTS / "claims.json"
+REPORT = RESULTS / "pictures" / "report.html"
+
+GPUS = 0 if COMPUTE.device == "cpu" else 1
+MEMORY_MB = round(1000 * COMPUTE.memory_gb)
+
+
+wildcard_constraints:
+    variant="|".join(EXPERIMENT.variants),
+    features="|".join(EXPERIMENT.features),
+    seed=r"\d+",
+    shard=r"\d+",
+    source=r"\w+",
+
+
+def runs_on_disk():
+    """The scored runs, in the config's order."""
+    order = list(dict.fromkeys([*CONFIG.run, *EXPERIMENT.variants]))
+    names = (re.fullmatch(r"(.+)\.seed(\d+)", path.stem) for path in SCORES.parent.glob("*.json"))
+    runs = sorted((name[1], int(name[2])) for name in names if name)
+    if not runs:
+        raise WorkflowError(f"{SCORES.parent} holds no score files to make tables from")
+    return sorted(runs, key=lambda run: order.index(run[0]) if run[0] in order else len(order))
+
+
+RUNS = runs_on_disk() if CONFIG.tables_only else EXPERIMENT.runs
+VARIANTS = list(dict.fromkeys(variant for variant, _ in RUNS))
+DEFINED = [variant for variant in VARIANTS if variant in EXPERIMENT.variants]
+
+
+def fill(pattern, **wildcards):
+    return str(pattern).format(**wildcards)
+
+
+def for_runs(pattern):
+    return [fill(pattern, variant=variant, seed=seed) for variant, seed in RUNS]
+
+
+def shards(*feature_sets):
+    return [
+        fill(SHARD, features=name, shard=shard)
+        for name in feature_sets
+        if name
+        for shard in range(COMPUTE.shards)
+    ]
+
+
+def trained(wildcards):
+    return EXPERIMENT.trained(wildcards.variant)
+
+
+def processes(wildcards):
+    return trained(wildcards).recipe.training.processes
+
+
+def weights_of(variants, seed):
+    return [fill(TRAINED, variant=variant, seed=seed) for variant in variants if variant]
+
+
+def model_threads():
+    """Unless set, the cores are shared between the models: one thread each wastes the least."""
+    cores = workflow.resource_settings.cores or 1
+    return COMPUTE.threads or max(1, min(8, cores // len(RUNS)))
+
+
+def source_settings(wildcards):
+    return resolve_source(wildcards.source, CONFIG.sources.get(wildcards.source)).model_dump_json()
+
+
+def feature_settings(wildcards):
+    return EXPERIMENT.features[wildcards.features].model_dump_json()
+
+
+def feature_files(wildcards):
+    """The user's own files that a feature set is read from."""
+    return getattr(EXPERIMENT.features[wildcards.features], "files", [])
+
+
+def data_inputs(wildcards):
+    if IS_SCENES:
+        return [SCENES]
+    own_captions = [] if "karpathy" in LOCATION.sources else [LOCATION.captions]
+    return own_captions + [DOWNLOADS / source for source in LOCATION.sources]
+
+
+def table_notes():
+    overlapping = [
+        variant
+        for variant in DEFINED
+        if any(trained_on_coco(EXPERIMENT.features[s]) for s in EXPERIMENT.feature_sets(variant))
+    ]
+    if CONFIG.dataset.name != "coco" or not overlapping:
+        return []
+    return [
+        f"The regions of {', '.join(overlapping)} come from a detector trained on COCO train2017, "
+        "which has seen the boxes of 4,407 of the 5,000 Karpathy test images."
+    ]
+
+
+def has_sentinel(variant):
+    # An ensemble shows its first member's attention.
+    model = EXPERIMENT.trained(EXPERIMENT.members(variant)[0]).recipe.model
+    return getattr(model, "sentinel", False)
+
+
+def under(folder, names):
+    return [RESULTS / folder / name for name in names]
+
+
+CLAIMED = {"sentinel": any(map(has_sentinel, DEFINED)), "scenes": IS_SCENES}
+HAS_CLAIMS = any(CLAIMED.values()) and (CLAIMS.exists() or not CONFIG.tables_only)
+TABLES = under("tables", outputs.table_files(VARIANTS, CONFIG.report))
+PLOTS = under("plots", outputs.plot_files(VARIANTS, CONFIG.report))
+CLAIM_TABLES = under("tables", outputs.claim_table_files(**CLAIMED) if HAS_CLAIMS else [])
+CLAIM_PLOTS = under("plots", outputs.claim_plot_files(**CLAIMED) if HAS_CLAIMS else [])
+SUMMARIES = [*TABLES, *PLOTS, *CLAIM_TABLES, *CLAIM_PLOTS]
+PICTURES = under("pictures", outputs.picture_files(for_runs(ATTENTION)))

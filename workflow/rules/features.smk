@@ -1,0 +1,50 @@
+rule fetch_networks:
+    """On the submitting host, since compute nodes often have no network."""
+    output:
+        NETWORKS,
+    log:
+        LOGS / "networks" / "{features}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=2000,
+        runtime=60,
+        gpu=0,
+    params:
+        settings=feature_settings,
+    shell:
+        "python3 -m attncap.stages features.fetch --settings {params.settings:q} --output {output:q}"
+        " 2>&1 | tee {log:q}"
+
+
+rule extract:
+    """One shard of a grid, of regions or of saliency maps."""
+    input:
+        dataset=DATASET,
+        networks=NETWORKS,
+        files=feature_files,
+    output:
+        SHARD,
+    log:
+        LOGS / "extract" / "{features}.{shard}.log",
+    conda:
+        ENVIRONMENT
+    threads: COMPUTE.extraction_threads
+    resources:
+        mem_mb=MEMORY_MB,
+        runtime=240,
+        gpu=GPUS,
+        device=COMPUTE.device,
+        jobs_per_gpu=COMPUTE.jobs_per_gpu,
+    params:
+        settings=feature_settings,
+        shards=COMPUTE.shards,
+        code=lambda wildcards: code_digest(EXPERIMENT.features[wildcards.features].source),
+    shell:
+        "python3 -m attncap.stages features.extract --settings {params.settings:q}"
+        " --dataset {input.dataset:q} --output {output:q}"
+        " --shard {wildcards.shard} --shards {params.shards}"
+        " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
+        " 2>&1 | tee {log:q}"

@@ -1,0 +1,56 @@
+rule train:
+    """Its checkpoint is no output, or Snakemake would delete it when the job is killed."""
+    input:
+        dataset=DATASET,
+        features=lambda wildcards: shards(trained(wildcards).features),
+        saliency=lambda wildcards: shards(trained(wildcards).saliency),
+        parent=lambda wildcards: weights_of([trained(wildcards).parent], wildcards.seed),
+    output:
+        TRAINED,
+    log:
+        LOGS / "train" / f"{RUN}.log",
+    priority: 1
+    conda:
+        ENVIRONMENT
+    threads: lambda wildcards: model_threads() * processes(wildcards)
+    resources:
+        mem_mb=lambda wildcards: MEMORY_MB * processes(wildcards),
+        runtime=max(1, round(60 * COMPUTE.training_hours)),
+        gpu=lambda wildcards: GPUS * processes(wildcards),
+        device=COMPUTE.device,
+        jobs_per_gpu=COMPUTE.jobs_per_gpu,
+        checkpoint_minutes=str(COMPUTE.checkpoint_minutes),
+    params:
+        recipe=lambda wildcards: trained(wildcards).recipe.model_dump_json(),
+        code=lambda wildcards: code_digest("train", trained(wildcards).recipe.model.family),
+    shell:
+        "python3 -m attncap.stages train.train --recipe {params.recipe:q} --seed {wildcards.seed}"
+        " --dataset {input.dataset:q} --features {input.features:q}"
+        " --saliency {input.saliency:q} --parent {input.parent:q} --output {output:q}"
+        " --code {params.code} --checkpoint-minutes {resources.checkpoint_minutes}"
+        " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
+        " 2>&1 | tee {log:q}"
+
+
+rule package:
+    """The one file that captions new photos: a model or an ensemble, and how it decodes."""
+    input:
+        lambda wildcards: weights_of(EXPERIMENT.members(wildcards.variant), wildcards.seed),
+    output:
+        MODEL,
+    log:
+        LOGS / "package" / f"{RUN}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=4000,
+        runtime=10,
+        gpu=0,
+    params:
+        decoding=lambda wildcards: EXPERIMENT.variants[wildcards.variant].decoding.model_dump_json(),
+    shell:
+        "python3 -m attncap.stages package.package --members {input:q}"
+        " --decoding {params.decoding:q} --output {output:q}"
+        " 2>&1 | tee {log:q}"
