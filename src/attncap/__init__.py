@@ -1,1 +1,19 @@
-"""Attention-based image captioning."""
+"""Attention-based image captioning. `Captioner` captions photos, and `score` scores captions."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from attncap.captioner import Captioner
+    from attncap.metrics.scoring import score
+
+__all__ = ["Captioner", "score"]
+
+_HOMES = {"Captioner": "attncap.captioner", "score": "attncap.metrics.scoring"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that the Snakefile and `--help` never wait for torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'attncap' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOMES[name]), name)

@@ -1,0 +1,144 @@
+"""`attncap caption`."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from attncap.errors import InputError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from attncap.captioner import Caption
+
+
+@click.command("caption", short_help="Caption photos with a trained model.")
+@click.argument("model", type=click.Path(path_type=Path))
+@click.argument(
+    "images", metavar="IMAGE...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+@click.option("--beam", type=click.IntRange(1, 1000), help="Beam size, if not the model's own.")
+@click.option("--n-best", type=click.IntRange(1, 1000), default=1, help="Captions for each photo.")
+@click.option(
+    "--attention",
+    "pictures",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Draw each photo's attention, word by word, into this folder.",
+)
+@click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+@click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+def command(
+    model: Path,
+    images: tuple[Path, ...],
+    beam: int | None,
+    n_best: int,
+    pictures: Path | None,
+    device: str,
+    as_json: bool,
+) -> None:
+    """Caption each IMAGE, a photo or a folder of them, with the MODEL file.
+
+    Further .safetensors files among the arguments decode with it as an ensemble.
+    """
+    models = [model, *(path for path in images if path.suffix == ".safetensors")]
+    given = [path for path in images if path not in models]
+    if not given:
+        raise click.UsageError("name a photo or a folder after the models")
+    from attncap.model_file import ModelFile
+
+    for path in models:
+        ModelFile.load(path)  # refuse a wrong file before waiting for torch
+    failures: list[str] = []
+    photos = _photos(given, failures)
+    results: list[dict[str, Any]] = []
+    if photos:
+        from attncap.captioner import PHOTOS_AT_ONCE, Captioner
+        from attncap.progress import progress
+
+        captioner, taken = Captioner(*models, device=device), set[str]()
+        with progress(photos, "captioning", unit="photo", leave=False) as counted:
+            for paths, loaded in _readable(iter(counted), PHOTOS_AT_ONCE, failures):
+                found = captioner.caption(loaded, beam, n_best, attention=pictures is not None)
+                counted.clear()
+                for path, image, captions in zip(paths, loaded, found, strict=True):
+                    results.append(_result(path, captions))
+                    if pictures is not None:
+                        target = pictures / _unused_name(path, taken)
+                        results[-1]["attention"] = _draw(image, captions[0], target)
+                    if not as_json:
+                        _show(path, captions, with_scores=n_best > 1)
+    if as_json:
+        click.echo(json.dumps(results, indent=1))
+    if failures:
+        raise InputError("not captioned:\n  " + "\n  ".join(failures))
+
+
+def _photos(paths: list[Path], failures: list[str]) -> list[Path]:
+    from attncap.config.data import IMAGE_SUFFIXES
+
+    photos = []
+    for path in paths:
+        if not path.is_dir():
+            photos.append(path)
+            continue
+        inside = [
+            file
+            for file in sorted(path.rglob("*"))
+            if file.suffix.lower() in (*IMAGE_SUFFIXES, ".heic", ".heif")
+            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        ]
+        if not inside:
+            failures.append(f"{path}: this folder holds no images")
+        photos += inside
+    return photos
+
+
+def _readable(
+    photos: Iterator[Path], at_once: int, failures: list[str]
+) -> Iterator[tuple[list[Path], list["Image.Image"]]]:
+    from attncap.data.images import load_image
+
+    paths, images = [], []
+    for path in photos:
+        try:
+            images.append(load_image(path))
+            paths.append(path)
+        except InputError as error:
+            failures.append(str(error))
+        if len(paths) == at_once:
+            yield paths, images
+            paths, images = [], []
+    if paths:
+        yield paths, images
+
+
+def _result(path: Path, captions: list["Caption"]) -> dict[str, Any]:
+    ranked = [{"caption": caption.text, "score": caption.score} for caption in captions]
+    return {"image": str(path), **ranked[0], "n_best": ranked}
+
+
+def _unused_name(photo: Path, taken: set[str]) -> str:
+    """Photos in different folders can share a name."""
+    name, number = f"{photo.stem}.attention.png", 1
+    while name.lower() in taken:
+        number += 1
+        name = f"{photo.stem}-{number}.attention.png"
+    taken.add(name.lower())
+    return name
+
+
+def _draw(image: "Image.Image", caption: "Caption", target: Path) -> str:
+    from attncap.report.pictures import draw_attention
+
+    assert caption.attention is not None
+    draw_attention(image, caption.attention, target)
+    return str(target)
+
+
+def _show(path: Path, captions: list["Caption"], with_scores: bool) -> None:
+    for caption in captions:
+        score = f"\t{caption.score:.3f}" if with_scores else ""
+        click.echo(f"{click.format_filename(path)}\t{caption.text}{score}")

@@ -1,0 +1,159 @@
+"""`attncap run`."""
+
+import hashlib
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from attncap.cli.options import caption_options
+from attncap.errors import AttncapError, ConfigError
+
+if TYPE_CHECKING:
+    from attncap.config.data import CaptionOptions
+    from attncap.config.experiment import Experiment
+
+OWN_DATA_VARIANTS = ["soft", "updown"]
+
+
+class RunCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Let `--variants soft hard` mean `--variants soft,hard`."""
+        joined: list[str] = []
+        for argument in args:
+            if joined[-2:-1] == ["--variants"] and re.fullmatch(r"\w[\w,-]*", argument):
+                joined[-1] += f",{argument}"
+            else:
+                joined.append(argument)
+        return super().parse_args(ctx, joined)
+
+
+@click.command(
+    "run",
+    cls=RunCommand,
+    short_help="Train, decode and score an experiment.",
+    context_settings={"ignore_unknown_options": True},
+)
+@click.argument("arguments", metavar="[EXPERIMENT] [SNAKEMAKE OPTIONS]...", nargs=-1)
+@click.option(
+    "--images", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Your photos."
+)
+@click.option(
+    "--captions",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Their captions.",
+)
+@click.option("--variants", help="The variants to run, such as soft,updown; or 'all'.")
+@click.option("--name", help="The experiment's folder under results/ and work/.")
+@click.option(
+    "--configfile",
+    "overlays",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Further settings, laid over the experiment's.",
+)
+@caption_options
+def command(
+    arguments: tuple[str, ...],
+    images: Path | None,
+    captions: Path | None,
+    variants: str | None,
+    name: str | None,
+    overlays: tuple[Path, ...],
+    reading: "CaptionOptions",
+) -> None:
+    """Run the workflow in the current folder, and print its table.
+
+    EXPERIMENT is scenes (the default), flickr8k, flickr30k, coco, or a config file. Or bring your
+    own data with --images and --captions. Options that are not listed here go to Snakemake.
+    """
+    from attncap.config.checking import merge
+    from attncap.config.files import read_config, workflow_folder
+
+    root, rest = workflow_folder(), list(arguments)
+    files = _experiment_files(rest.pop(0), root) if rest and not rest[0].startswith("-") else []
+    files += overlays
+    defaults, settings = read_config(root / "config.yaml"), merge(*map(read_config, files))
+
+    paths = {"images": images, "captions": captions}
+    dataset = {key: str(path.absolute()) for key, path in paths.items() if path}
+    if dataset and not files and len(dataset) < 2:
+        raise click.UsageError("your own data needs both --images and --captions")
+    if dataset and not files:
+        settings["run"] = OWN_DATA_VARIANTS
+    if dataset := dataset | reading.model_dump(exclude_unset=True):
+        settings = merge(settings, {"dataset": dataset})
+    if variants is not None:
+        names = variants.replace(",", " ").split()
+        settings["run"] = defaults["run"] if names == ["all"] else names
+    if name is not None:
+        settings["experiment"] = name
+    _run(root, merge(defaults, settings), [_with_profile(own, root) for own in rest], files)
+
+
+def _experiment_files(name: str, root: Path) -> list[Path]:
+    packaged = {path.stem: [path] for path in (root / "workflow" / "experiments").glob("*.yaml")}
+    packaged["scenes"] = []
+    if Path(name).is_file():
+        return [Path(name)]
+    if name not in packaged:
+        raise ConfigError(
+            f"{name}: no such config file, and not one of the experiments "
+            f"{', '.join(sorted(packaged))}"
+        )
+    return packaged[name]
+
+
+def _with_profile(argument: str, root: Path) -> str:
+    """With no checkout, `workflow/profiles/slurm` means the packaged one."""
+    flag, equals, value = argument.rpartition("=")
+    if value.startswith("workflow/profiles/") and not Path(value).exists():
+        return f"{flag}{equals}{root / value}"
+    return argument
+
+
+def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list[Path]) -> None:
+    from snakemake.cli import get_argument_parser, parse_config
+
+    from attncap.config.checking import merge
+    from attncap.config.data import locate
+    from attncap.config.experiment import load_experiment
+    from attncap.files import write_text
+
+    options = get_argument_parser().parse_args(arguments)
+    try:
+        values = merge(settings, parse_config(options.config))
+        experiment = load_experiment(values, root / "workflow" / "presets")
+        config = experiment.config
+        if config.dataset.name != "scenes" and not config.tables_only and not options.directory:
+            locate(config.dataset, config.work_dir / "downloads", check=True)
+    except (ConfigError, ValueError) as error:
+        raise ConfigError("".join(f"{file}: " for file in files[-1:]) + str(error)) from None
+
+    # Cluster jobs read this file again, so it must stay, and must not change under them.
+    folder, text = Path(options.directory or "."), json.dumps(settings, indent=1)
+    digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+    configfile = (folder / ".snakemake" / "configs" / f"{digest}.json").absolute()
+    write_text(configfile, text)
+
+    launcher = [sys.executable, "-m", "snakemake", "--configfile", str(configfile)]
+    if not (options.cores or options.jobs or options.profile or options.workflow_profile):
+        launcher += ["--cores", "all"]
+    launcher += ["--snakefile", str(root / "Snakefile")]
+    if subprocess.run([*launcher, *arguments], check=False).returncode:
+        logs = folder / config.work_dir / experiment.name / "logs"
+        raise AttncapError(f"the workflow failed; the cause is above, and each job's log in {logs}")
+    if not options.dryrun:
+        _show_table(experiment, folder)
+
+
+def _show_table(experiment: "Experiment", folder: Path) -> None:
+    table = folder / experiment.results / "tables" / "comparison.md"
+    if table.exists():
+        models = folder / experiment.config.work_dir / experiment.name / "models"
+        click.echo(f"\n{table.read_text('utf-8')}")
+        click.echo(f"Results: {folder / experiment.results}\nModels:  {models}")
