@@ -100,9 +100,11 @@ def overlay(image: Image.Image, attention: Attention, step: int) -> Image.Image:
             colour, width = ("#ffe14d", 3) if slot == strongest[0] else ("white", 1)
             corner = max(left, right - 1), max(top, bottom - 1)
             pen.rectangle([(left, top), corner], outline=colour, width=width)
-            label, font = f"{weights[slot]:.0%}", _font(11, bold=True)
-            pen.rectangle((left, top, left + font.getlength(label) + 4, top + 14), fill=colour)
-            pen.text((left + 2, top), label, INK, font)
+            # One label only: regions overlap so much that several would hide each other.
+            if slot == strongest[0]:
+                label, font = f"{weights[slot]:.0%}", _font(11, bold=True)
+                pen.rectangle((left, top, left + font.getlength(label) + 4, top + 14), fill=colour)
+                pen.text((left + 2, top), label, INK, font)
     return shown.convert("RGB")
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from attncap.metrics.record import ScoreRecord
 from attncap.report.comparison import SPLITS
 from attncap.report.figures import BLUE, GREY, INK, ORANGE, bar, figure, legend, mark, name_rows
-from attncap.report.study import LABELS, Study, Variant
+from attncap.report.study import LABELS, Study
 
 HEADLINE = ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
 CURVES_ACROSS = 5
@@ -46,19 +47,24 @@ def _score_bars(study: Study, path: Path) -> None:
         legend(canvas)
 
 
-def _curve(axes: Axes, variant: Variant, metric: str | None) -> None:
-    """A line for each seed: a validation score, or the loss if `metric` is None."""
-    for run in variant.runs:
-        values = {
-            epoch["epoch"]: epoch["loss"] if metric is None else 100 * epoch["validation"][metric]
-            for epoch in run.training.get("epochs", [])
-            if metric is None or metric in (epoch.get("validation") or {})
-        }
-        colour = {None: GREY, "CIDEr": BLUE, "Bleu_4": ORANGE}[metric]
-        label = "training loss (own scale)" if metric is None else f"validation {LABELS[metric]}"
-        axes.plot(list(values), list(values.values()), ".-", color=colour, ms=4, label=label)
-        if metric and (best := run.training.get("best_epoch") or 0) in values:
-            axes.plot(best, values[best], "o", color=INK, mfc="none", ms=7, label="epoch kept")
+def _score_curve(axes: Axes, run: ScoreRecord, metric: str, colour: str) -> None:
+    scores = {
+        epoch["epoch"]: 100 * epoch["validation"][metric]
+        for epoch in run.training.get("epochs", [])
+        if metric in (epoch.get("validation") or {})
+    }
+    label = f"validation {LABELS[metric]}"
+    axes.plot(list(scores), list(scores.values()), ".-", color=colour, ms=4, label=label)
+    if (best := run.training.get("best_epoch") or 0) in scores:
+        axes.plot(best, scores[best], "o", color=INK, mfc="none", ms=7, label="epoch kept")
+
+
+def _training_curve(axes: Axes, run: ScoreRecord) -> None:
+    epochs = run.training.get("epochs", [])
+    # The self-critical loss only carries a gradient. Its value says nothing of progress.
+    key, line = ("reward", ".:") if all("reward" in epoch for epoch in epochs) else ("loss", ".-")
+    numbers, values = [epoch["epoch"] for epoch in epochs], [epoch[key] for epoch in epochs]
+    axes.plot(numbers, values, line, color=GREY, ms=4, label=f"training {key}")
 
 
 def _learning_curves(study: Study, path: Path) -> None:
@@ -66,23 +72,25 @@ def _learning_curves(study: Study, path: Path) -> None:
     columns = min(len(trained), CURVES_ACROSS) or 1
     rows = math.ceil(len(trained) / columns)
     size = max(7.5, 2.5 * columns), 0.9 + 2.1 * rows
-    with figure(path, "Learning curves: scores times 100 (left), loss (right)", *size) as canvas:
+    title = "Learning curves: validation times 100 (left), training (right)"
+    with figure(path, title, *size) as canvas:
         if not trained:
             canvas.text(0.5, 0.3, "No variant here has epochs of its own.", ha="center")
         first = None
         for place, variant in enumerate(trained, 1):
             axes = canvas.add_subplot(rows, columns, place, sharey=first)
             first = first or axes
-            _curve(axes, variant, "CIDEr")
-            _curve(axes, variant, "Bleu_4")
+            right = axes.twinx()
+            for run in variant.runs:
+                _score_curve(axes, run, "CIDEr", BLUE)
+                _score_curve(axes, run, "Bleu_4", ORANGE)
+                _training_curve(right, run)
             axes.set(title=variant.name, xlabel="epoch")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
             axes.yaxis.set_major_locator(MaxNLocator(4))
             axes.grid(axis="y")
-            loss = axes.twinx()
-            _curve(loss, variant, None)
-            loss.yaxis.set_major_locator(MaxNLocator(3))
-            loss.tick_params(colors=GREY)
+            right.yaxis.set_major_locator(MaxNLocator(3))
+            right.tick_params(colors=GREY)
         if first:
             first.set_ylim(bottom=0)
         legend(canvas)

@@ -57,6 +57,7 @@ function drawRegions(pen, boxes, levels, weights) {
     pen.strokeStyle = pen.fillStyle = strongest ? "#ffe14d" : "white";
     pen.lineWidth = strongest ? 6 : 2;
     pen.strokeRect(...boxes[slot]);
+    if (!strongest) continue;
     pen.fillRect(left, top, pen.measureText(label).width + 10, 30);
     pen.fillStyle = "#1f2933";
     pen.fillText(label, left + 5, top + 23);
