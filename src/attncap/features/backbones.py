@@ -78,7 +78,7 @@ def _load_timm(settings: GridSettings) -> Any:
     def create(classes: int) -> Any:
         # With equal numbers of classes timm loads strictly, so no layer can stay random.
         config = trained | {"num_classes": classes}
-        arguments = options | {"num_classes": classes}
+        arguments: dict[str, Any] = options | {"num_classes": classes}
         return timm.create_model(str(name), pretrained=True, pretrained_cfg=config, **arguments)
 
     try:

@@ -18,7 +18,7 @@ from attncap import runtime
 from attncap.config.features import RegionSettings
 from attncap.errors import ConfigError, InputError, MissingDependencyError
 from attncap.features.backbones import UNREADABLE, brief
-from attncap.features.network import Extractor, Prepared
+from attncap.features.batching import Extractor, Prepared
 from attncap.features.store import ImageFeatures
 from attncap.features.weights import local_file
 
@@ -52,7 +52,7 @@ class FasterRcnnRegions(Extractor):
         side = self.settings.detector_side
         scale = min(side / min(image.size), side * _LONG_TO_SHORT / max(image.size))
         width, height = (max(1, int(length * scale + 0.5)) for length in image.size)
-        pixels = np.asarray(image.convert("RGB").resize((width, height), Image.Resampling.BILINEAR))
+        pixels = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
         return Prepared(image.size, ((pixels[:, :, ::-1] if self.wants_bgr else pixels).copy(),))
 
     def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:

@@ -8,7 +8,7 @@ from torch.nn import functional
 from attncap.config.features import GridSettings
 from attncap.errors import ConfigError
 from attncap.features.backbones import load_backbone
-from attncap.features.network import Extractor, Prepared
+from attncap.features.batching import Extractor, Prepared
 from attncap.features.store import ImageFeatures
 
 

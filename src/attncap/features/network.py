@@ -1,6 +1,5 @@
-"""What every extractor shares: running a frozen network fast, and the two steps of extraction."""
+"""Running a frozen pretrained network fast."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,47 +11,6 @@ from torch import Tensor, nn
 
 from attncap import runtime
 from attncap.config.base import Precision
-from attncap.features.store import ImageFeatures
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """An image resized for each of an extractor's networks."""
-
-    size: tuple[int, int]  # the original's width and height
-    pixels: tuple[np.ndarray, ...]  # [H, W, 3] uint8
-
-
-class Extractor(ABC):
-    """Turns images into features. `prepare` needs no device, so loader threads can do it."""
-
-    def __init__(self, device: torch.device, networks: Sequence["Network"]) -> None:
-        self.device = device
-        self.networks = networks
-        # On a CPU, larger batches fall out of the cache and run slower.
-        side = max((network.inputs.side for network in networks), default=None)
-        pixels = 64 * 224**2 if device.type == "cuda" else 4 * 224**2
-        self.batch_size = max(1, min(64, pixels // side**2)) if side else 1
-
-    def __call__(self, images: Sequence[Image.Image]) -> list[ImageFeatures]:
-        features = []
-        for start in range(0, len(images), self.batch_size):
-            batch = images[start : start + self.batch_size]
-            features += self.run([self.prepare(image) for image in batch])
-        return features
-
-    def prepare(self, image: Image.Image) -> Prepared:
-        image = image if image.mode == "RGB" else image.convert("RGB")
-        return Prepared(image.size, tuple(network.resize(image) for network in self.networks))
-
-    @torch.inference_mode()
-    def run(self, batch: list[Prepared]) -> list[ImageFeatures]:
-        # CUDA picks its kernels by shape, so a short batch would round differently.
-        filler = self.batch_size - len(batch) if self.device.type == "cuda" else 0
-        return self.compute(batch + batch[-1:] * filler)[: len(batch)]
-
-    @abstractmethod
-    def compute(self, batch: list[Prepared]) -> list[ImageFeatures]: ...
 
 
 @dataclass(frozen=True)

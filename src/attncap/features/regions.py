@@ -11,8 +11,9 @@ from torchvision.ops import box_convert, nms
 from attncap.config.features import RegionSettings
 from attncap.errors import ConfigError
 from attncap.features.backbones import load_transformers
+from attncap.features.batching import Extractor, Prepared
 from attncap.features.grids import GridExtractor, cells, to_pixels
-from attncap.features.network import Extractor, Network, Prepared
+from attncap.features.network import Network
 from attncap.features.store import ImageFeatures
 
 # Two of DETR's boxes that overlap more than this are one region.

@@ -6,8 +6,9 @@ from torch import Tensor
 from attncap.config.features import SaliencySettings
 from attncap.errors import ConfigError
 from attncap.features.backbones import load_transformers, patch_grid, position_options
+from attncap.features.batching import Extractor, Prepared
 from attncap.features.maps import map_features
-from attncap.features.network import Extractor, Network, Prepared
+from attncap.features.network import Network
 from attncap.features.store import ImageFeatures
 
 

@@ -18,7 +18,7 @@ from attncap.files import atomic_path, check_format
 
 FORMAT_VERSION = 1
 
-_ROW_TYPES = {"values": np.dtype("<f2"), "boxes": np.dtype("<f4")}
+_ROW_TYPES: dict[str, np.dtype[Any]] = {"values": np.dtype("<f2"), "boxes": np.dtype("<f4")}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from huggingface_hub import cached_assets_path, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError
 
 from attncap.config.features import FeatureSettings, GridSettings, RegionSettings
@@ -96,7 +96,8 @@ def local_file(place: str) -> Path:
         if not (path := Path(place).expanduser()).is_file():
             raise InputError(f"{place}: no such file")
         return path
-    folder = cached_assets_path("attncap", hashlib.sha256(place.encode()).hexdigest()[:16])
+    digest = hashlib.sha256(place.encode()).hexdigest()[:16]
+    folder = Path(constants.HF_ASSETS_CACHE, "attncap", digest)
     path = folder / (PurePosixPath(urlsplit(place).path).name or "weights")
     if not path.is_file():
         from attncap.data.download import fetch

@@ -63,10 +63,10 @@ def extract(
 
         write(read_maps(settings, data, examples))
     else:
-        from attncap.features.extractors import build_extractor, extract_files
+        from attncap.features.extractors import build_extractor
         from attncap.runtime import job_device
 
         with job_device(device, jobs_per_gpu) as own_device:
             paths = [data.image_path(example) for example in examples]
-            features = extract_files(build_extractor(settings, own_device), paths, threads)
+            features = build_extractor(settings, own_device).stream(paths, threads)
             write(zip((example.id for example in examples), features, strict=True))
