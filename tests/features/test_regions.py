@@ -1,0 +1,106 @@
+import json
+import os
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from feature_samples import EXACT_GRID, RED, extractor_for, picture, relative_error
+from shared_data import real_data
+from torchvision.ops import box_convert, box_iou, roi_align
+
+from attncap.config.features import RegionSettings
+from attncap.data.images import load_image
+from attncap.features.extractors import build_extractor
+from attncap.features.regions import pool_boxes
+from attncap.features.weights import transformers_folder
+
+DETR = RegionSettings(backbone=EXACT_GRID, detector_size=128, precision="fp32")
+
+
+def library_pooling(feature_map, boxes):
+    """torchvision's RoIAlign of a map [rows, columns, D], in boxes given as shares."""
+    rows, columns, _ = feature_map.shape
+    in_cells = boxes * torch.tensor([columns, rows] * 2)
+    bins = roi_align(feature_map.permute(2, 0, 1)[None], [in_cells], 7, 1, 2, aligned=True)
+    return bins.mean((2, 3))
+
+
+@pytest.mark.parametrize("shape", [(7, 7), (4, 9), (1, 1), (16, 16)])
+def test_pooling_equals_the_mean_of_roi_align(shape):
+    torch.manual_seed(0)
+    feature_map = torch.randn(*shape, 6)
+    boxes = torch.rand(50, 2, 2).sort(1).values.flatten(1)
+    boxes[:2] = torch.tensor([[0, 0, 1, 1], [1, 0.3, 1, 0.3]])
+    torch.testing.assert_close(pool_boxes(feature_map, boxes), library_pooling(feature_map, boxes))
+
+
+@pytest.mark.parametrize(
+    "settings", [RegionSettings(source="fixed_boxes", backbone=EXACT_GRID), DETR]
+)
+def test_each_slot_is_the_grid_pooled_in_its_stored_box(settings):
+    (grid,) = extractor_for(EXACT_GRID)([picture(0)])
+    (regions,) = extractor_for(settings)([picture(0)])
+    boxes = torch.from_numpy(regions.boxes[: regions.count]) / torch.tensor([120, 80] * 2)
+    theirs = library_pooling(torch.from_numpy(grid.values).float().view(4, 4, -1), boxes)
+    assert relative_error(regions.values[: regions.count], theirs) < 1e-3
+    assert (regions.values.shape, regions.grid) == ((36, 512), None)
+
+
+def test_fixed_boxes_are_distinct_and_tile_the_image_six_times():
+    (regions,) = extractor_for(RegionSettings(source="fixed_boxes", backbone=EXACT_GRID))([RED])
+    assert len(np.unique(regions.boxes, axis=0)) == regions.count == 36
+    areas = (regions.boxes[:, 2:] - regions.boxes[:, :2]).prod(1)
+    assert areas.sum() == pytest.approx(6 * 90 * 60)
+
+
+@pytest.fixture(scope="module")
+def library_detr():
+    folder = transformers_folder("facebook/detr-resnet-50")
+    model = transformers.DetrForObjectDetection.from_pretrained(folder)
+    return model, transformers.AutoImageProcessor.from_pretrained(folder)
+
+
+@pytest.mark.parametrize("image", [RED, picture(3)], ids=["red", "blobs"])
+@torch.no_grad()
+def test_detr_keeps_the_librarys_best_distinct_boxes(library_detr, image):
+    model, processor = library_detr
+    pixels = processor(image.resize((128, 128), 2), do_resize=False, return_tensors="pt")
+    (found,) = processor.post_process_object_detection(model(**pixels), 0, [image.size[::-1]])
+    boxes = found["boxes"].clamp(min=0).minimum(torch.tensor(image.size * 2))
+    kept = []
+    for box in boxes[found["scores"].argsort(descending=True)]:
+        if len(kept) < 36 and not any(box_iou(box[None], other[None]) > 0.7 for other in kept):
+            kept.append(box)
+    (ours,) = extractor_for(DETR)([image])
+    np.testing.assert_allclose(ours.boxes[: ours.count], torch.stack(kept), atol=0.05)
+
+
+def test_too_few_distinct_boxes_leave_masked_zero_slots():
+    (ours,) = build_extractor(DETR.model_copy(update={"count": 100}))([RED])
+    assert 1 <= ours.count < 100 == len(ours.values)
+    assert ours.values[: ours.count].any(axis=1).all()
+    assert not ours.values[ours.count :].any() and not ours.boxes[ours.count :].any()
+
+
+def coco_recall(photos):
+    """The share of objects above 2% of their photo that a box meets with an IoU of 0.5."""
+    coco = real_data("coco")
+    labels = json.loads((coco / "instances_sample.json").read_text())
+    extractor = extractor_for(RegionSettings(backbone=EXACT_GRID))
+    found = []
+    for photo in labels["images"][:photos]:
+        (regions,) = extractor([load_image(coco / "images" / photo["file_name"])])
+        for label in labels["annotations"]:
+            box = torch.tensor([label["bbox"]])
+            large = box[0, 2:].prod() > 0.02 * photo["width"] * photo["height"]
+            if label["image_id"] == photo["id"] and large and not label["iscrowd"]:
+                overlap = box_iou(box_convert(box, "xywh", "xyxy"), torch.tensor(regions.boxes))
+                found.append(overlap.max() >= 0.5)
+    return np.mean(found)
+
+
+def test_detr_recalls_the_large_objects_of_real_photos():
+    recall = coco_recall(photos=int(os.environ.get("ATTNCAP_RECALL_PHOTOS", 20)))
+    print(f"recall {recall:.3f}")
+    assert recall > 0.75
