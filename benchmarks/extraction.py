@@ -1,0 +1,137 @@
+"""Times the extract stage against the bare network, and with ten times the images."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from attncap import runtime
+from attncap.config.features import GridSettings, describe
+from attncap.data.dataset import Dataset, Example
+from attncap.features.grids import GridExtractor
+from attncap.stages.features import extract, fetch
+
+SETTINGS = GridSettings()
+PHOTO_SIZE = (640, 480)
+DISTINCT_PHOTOS = 50
+
+
+def write_photos(folder: Path) -> None:
+    """Noise on smooth colours, in JPEG files of about the size of COCO's."""
+    rng = np.random.default_rng(0)
+    for number in range(DISTINCT_PHOTOS):
+        colours = Image.fromarray(rng.integers(30, 226, (24, 32, 3), dtype=np.uint8))
+        smooth = np.asarray(colours.resize(PHOTO_SIZE, Image.Resampling.BICUBIC))
+        noisy = smooth + rng.normal(0, 14, (*PHOTO_SIZE[::-1], 1))
+        Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(
+            folder / f"{number}.jpg", quality=90
+        )
+
+
+def bare_rate(device: str, threads: int, seconds: float = 3.0) -> float:
+    """Images a second for the stage's own network on a ready tensor, in its fastest arrangement."""
+    runtime.keep_freed_memory()
+    place = runtime.choose_device(device)
+    extractor = GridExtractor(SETTINGS, place)
+    network, side = extractor.backbone, SETTINGS.image_size
+
+    def rate(size: int, duration: float) -> float:
+        pixels = torch.randn(size, side, side, 3, device=place).permute(0, 3, 1, 2)
+        done, start = 0, time.perf_counter()
+        with torch.inference_mode(), runtime.autocast(place, network.dtype):
+            while time.perf_counter() - start < duration:
+                network.forward(pixels)[0, 0, 0, 0].item()  # waits for the device
+                done += size
+        return done / (time.perf_counter() - start)
+
+    # Either every thread has a batch of its own, or all share a larger one.
+    arrangements = [(1, threads, 4 * extractor.batch_size)]
+    if place.type == "cpu":
+        arrangements.append((threads, 1, extractor.batch_size))
+    rates = []
+    for workers, each, size in arrangements:
+        torch.set_num_threads(each)
+        with ThreadPoolExecutor(workers) as pool:
+            list(pool.map(rate, [size] * workers, [0.5] * workers))
+            rates.append(sum(pool.map(rate, [size] * workers, [seconds] * workers)))
+    return max(rates)
+
+
+def _private_megabytes() -> float:
+    """Linux's count of memory that no file backs."""
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
+
+
+def run_stage(folder: Path, images: int, device: str, threads: int) -> dict[str, float]:
+    """The whole stage, loading the network included. Importing the libraries is left out."""
+    import timm  # noqa: F401
+
+    examples = [Example(n, f"{n % DISTINCT_PHOTOS}.jpg", "train", [], []) for n in range(images)]
+    Dataset("benchmark", folder, examples).save(folder / "dataset.json")
+
+    def timed() -> float:
+        start = time.perf_counter()
+        extract(SETTINGS, folder / "dataset.json", folder / "0.h5", 0, 1, threads, device)
+        return time.perf_counter() - start
+
+    with ThreadPoolExecutor(1) as pool:
+        job, peak = pool.submit(timed), 0.0
+        while not job.done():
+            peak = max(peak, _private_megabytes())
+            time.sleep(0.05)
+    return {"images": images, "seconds": job.result(), "peak_private_mb": peak}
+
+
+def _in_new_process(function: Any, *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def measure(device: str | torch.device = "cpu", images: int | None = None) -> dict[str, Any]:
+    """`images` is the size of the smaller run; the larger has ten times as many."""
+    device = runtime.choose_device(str(device)).type
+    threads = len(os.sched_getaffinity(0))
+    images = images or (1500 if device == "cuda" else 80 * threads)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        write_photos(folder)
+        fetch(SETTINGS, folder / "fetched.json")
+        before = _in_new_process(bare_rate, device, threads)
+        small, large = (
+            _in_new_process(run_stage, folder, count, device, threads)
+            for count in (images, 10 * images)
+        )
+        bare = (before + _in_new_process(bare_rate, device, threads)) / 2
+    stage = large["images"] / large["seconds"]
+    return {
+        "features": describe(SETTINGS),
+        "device": device,
+        "threads": threads,
+        "bare_images_per_second": bare,
+        "stage_images_per_second": stage,
+        "share_of_bare": stage / bare,
+        "runs": [small, large],
+        "time_growth": large["seconds"] / small["seconds"],
+        "memory_growth": large["peak_private_mb"] / small["peak_private_mb"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda", "auto"])
+    parser.add_argument("--images", type=int, help="the size of the smaller run")
+    print(json.dumps(measure(**vars(parser.parse_args())), indent=2))
+
+
+if __name__ == "__main__":
+    main()
