@@ -36,13 +36,21 @@ def untrained(folder, name, side, **options):
     return model, build_extractor(settings)
 
 
-@pytest.mark.parametrize("image", [RED, picture(0)], ids=["red", "blobs"])
+@pytest.mark.parametrize("image", [RED, picture(0, (128, 128))], ids=["red", "blobs"])
 @torch.no_grad()
 def test_a_pretrained_resnet_gives_timms_own_map(image):
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     theirs = model.forward_features(timm_pixels(model, image, 128))[0].flatten(1).T
     assert relative_error(extractor_for(EXACT_GRID)([image])[0].values, theirs) < 1e-3
     assert relative_error(extractor_for(SMALL_GRID)([image])[0].values, theirs) < 0.1
+
+
+@pytest.mark.parametrize("size", [(640, 427), (31, 500), (1, 1)])
+def test_resizing_is_pillows_but_for_rounding(size):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8))
+    (ours,) = extractor_for(EXACT_GRID).prepare(image).pixels
+    theirs = np.asarray(image.resize((128, 128), Image.Resampling.BICUBIC))
+    assert np.abs(ours.astype(int) - theirs).max() <= 2
 
 
 def test_cells_lie_in_row_order_over_the_whole_photo():
@@ -108,8 +116,9 @@ def test_openai_clip_gets_the_activation_it_was_trained_with(tmp_path):
     save_file(model.state_dict(), tmp_path / "model.safetensors")
     saved = {"architecture": "vit_base_patch16_clip_224.openai", "model_args": small}
     (tmp_path / "config.json").write_text(json.dumps(saved))
-    (ours,) = build_extractor(GridSettings(network=str(tmp_path), precision="fp32"))([picture(0)])
-    theirs = model.forward_features(timm_pixels(model, picture(0), 224))[0, 1:]
+    image = picture(0, (224, 224))
+    (ours,) = build_extractor(GridSettings(network=str(tmp_path), precision="fp32"))([image])
+    theirs = model.forward_features(timm_pixels(model, image, 224))[0, 1:]
     assert relative_error(ours.values, theirs) < 1e-3
 
 

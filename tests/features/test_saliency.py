@@ -15,7 +15,7 @@ from attncap.features.weights import transformers_folder
 from attncap.stages.features import extract
 
 
-@pytest.mark.parametrize("image", [RED, picture(0)], ids=["red", "blobs"])
+@pytest.mark.parametrize("image", [RED, picture(0, (56, 56))], ids=["red", "blobs"])
 @torch.no_grad()
 def test_the_map_is_the_class_tokens_last_attention(image):
     folder = transformers_folder("facebook/dinov2-small")

@@ -37,8 +37,8 @@ def _timm_backbone(settings: GridSettings, device: torch.device) -> Network:
 
     def forward(pixels: Tensor) -> Tensor:
         output = model.forward_features(pixels)
-        if not isinstance(output, Tensor):
-            raise ConfigError(f"network '{settings.network}' gives no single map of features")
+        if not isinstance(output, Tensor) or (output.ndim == 3 and output.shape[1] < 4):
+            raise ConfigError(f"network '{settings.network}' does not give a map of features")
         if output.ndim == 3:
             return patch_grid(output[:, getattr(model, "num_prefix_tokens", 0) :])
         # The map is square, which tells the two layouts apart unless it is a cube.

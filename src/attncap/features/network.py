@@ -8,9 +8,13 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.nn import functional
 
 from attncap import runtime
 from attncap.config.base import Precision
+
+# torch has these two of Pillow's filters in vector code, equal but for rounding.
+_TORCH_FILTERS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
 
 
 @dataclass(frozen=True)
@@ -37,17 +41,26 @@ class Network:
         self.forward, self.inputs, self.device = forward, inputs, device
         self.dtype = runtime.compute_dtype(precision, device)
         self.model = freeze(model, self.dtype, device)
-        self._mean = 255 * torch.tensor(inputs.mean, device=device).view(-1, 1, 1)
-        self._std = 255 * torch.tensor(inputs.std, device=device).view(-1, 1, 1)
+        # As long as a row of pixels: broadcasting three values is several times slower.
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=device).expand(inputs.side, 3).contiguous()
+            for values in (inputs.mean, inputs.std)
+        )
 
     def resize(self, image: Image.Image) -> np.ndarray:
         """The whole image, never a crop, so that a place on the grid is a place in the photo."""
-        side = self.inputs.side
-        return np.asarray(image.resize((side, side), self.inputs.resample))
+        size, resample = (self.inputs.side,) * 2, self.inputs.resample
+        if image.size == size or resample not in _TORCH_FILTERS:
+            return np.asarray(image.resize(size, resample))
+        pixels = torch.from_numpy(np.array(image)).unsqueeze(0).permute(0, 3, 1, 2)
+        resized = functional.interpolate(
+            pixels, size, mode=_TORCH_FILTERS[resample], antialias=True
+        )
+        return resized[0].permute(1, 2, 0).numpy()
 
     def __call__(self, pixels: Sequence[np.ndarray]) -> Any:
         batch = torch.from_numpy(np.stack(pixels)).to(self.device)
-        batch = batch.permute(0, 3, 1, 2).float().sub_(self._mean).div_(self._std)
+        batch = batch.float().sub_(self._mean).div_(self._std).permute(0, 3, 1, 2)
         with runtime.autocast(self.device, self.dtype):
             return self.forward(batch)
 
