@@ -12,23 +12,27 @@ from pathlib import Path
 PACKAGE = Path(__file__).resolve().parents[1]
 
 _SEARCH = ["search.py", "decoding.py"]
-_NETWORK = ["features/network.py", "features/grids.py", "data/images.py"]
-_REGIONS = [*_NETWORK, "features/regions.py"]
+_PIXELS = ["data/images.py", "features/network.py", "features/batching.py"]
+_GRID = [*_PIXELS, "features/backbones.py", "features/grids.py"]
 SOURCES = {
     "scenes": ["data/scenes.py"],
-    "prepare": ["data/captions/*.py", "data/splits.py", "data/tokens.py", "stages/data.py"],
-    "timm": _NETWORK,
-    "transformers": _NETWORK,
-    "detr": _REGIONS,
-    "fixed_boxes": _REGIONS,
-    "detectron2": ["features/faster_rcnn.py", "data/images.py"],
-    "imported": ["features/imported.py"],
-    "dino": [*_NETWORK, "features/saliency.py"],
-    "folder": ["features/maps.py"],
+    "prepare": [
+        *(f"data/{name}.py" for name in ("captions/*", "image_files", "splits", "text", "tokens")),
+        "stages/data.py",
+    ],
+    "timm": _GRID,
+    "transformers": _GRID,
+    "detr": [*_GRID, "features/regions.py"],
+    "fixed_boxes": [*_GRID, "features/regions.py"],
+    "detectron2": [*_PIXELS, "features/faster_rcnn.py"],
+    "imported": ["features/imported.py", "features/matching.py"],
+    "dino": [*_PIXELS, "features/backbones.py", "features/saliency.py", "features/maps.py"],
+    "folder": ["features/maps.py", "features/matching.py"],
     "train": [
         *_SEARCH,
         *(f"training/{name}.py" for name in ("batches", "loop", "objectives", "optimisation")),
         "training/validation.py",
+        "metrics/ngrams.py",
         "metrics/reward.py",
         "data/vocabulary.py",
         "seeding.py",
@@ -36,7 +40,10 @@ SOURCES = {
         "models/machinery/*.py",
     ],
     "decode": [*_SEARCH, "stages/decode.py"],
-    "score": ["metrics/*.py", "data/tokens.py", "stages/score.py"],
+    "score": [
+        *(f"metrics/{name}.py" for name in ("evaluation", "fast", "meteor", "ngrams", "official")),
+        *("metrics/record.py", "metrics/statistics.py", "data/tokens.py", "stages/score.py"),
+    ],
     "report": [
         "report/*.py",
         "report/*.csv",

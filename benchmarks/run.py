@@ -1,0 +1,171 @@
+"""Times attncap, and beside it the peer if a checkout is given. docs/performance.md has the method."""
+
+import argparse
+import json
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import extraction
+import numpy as np
+import scale
+import torch
+import workloads
+from peer import Peer
+from timing import alternate, hardware, product_rate, seconds
+from torch import nn
+from workloads import BATCH_IMAGES, CAPTIONS, MAX_LENGTH, Ours, count_flops, make_examples
+
+from attncap.files import write_json
+from attncap.metrics.reward import CiderReward
+from attncap.runtime import choose_device, compute_dtype, keep_freed_memory
+
+PARTS = ("train", "beam_updown", "beam_transformer", "cider", "input", "extraction", "dry_run")
+ROUNDS = 5
+Figures = dict[str, Any]
+
+
+def parameters(ours: nn.Module, theirs: nn.Module | None) -> dict[str, int]:
+    models = {"ours": ours} if theirs is None else {"ours": ours, "peer": theirs}
+    counts = {name: sum(p.numel() for p in model.parameters()) for name, model in models.items()}
+    if max(counts.values()) > 1.05 * min(counts.values()):
+        raise SystemExit(f"the two models differ in size by more than 5%: {counts}")
+    return counts
+
+
+def add_shares(sides: Figures, flops: float, rates: dict[str, float]) -> Figures:
+    """Both sides are credited with the same arithmetic: ours, which has no work on padding."""
+    for name, side in sides.items():
+        side["share_of_product_rate"] = flops / side["median_s"] / rates[name]
+    return {**sides, "gflop": flops / 1e9}
+
+
+def train(ours: Ours, peer: Peer | None, rates: dict[torch.dtype, float]) -> Figures:
+    steps = 20 if ours.device.type == "cuda" else 2
+    examples, default = make_examples(steps * BATCH_IMAGES), compute_dtype("auto", ours.device)
+    dtypes = {"ours_fp32": torch.float32, "ours_default": default}
+    (fp32, model), theirs = ours.trainer(examples, "fp32"), None
+    sides = {"ours_fp32": fp32, "ours_default": ours.trainer(examples, "auto")[0]}
+    if peer is not None:
+        dtypes |= {"peer_fp32": torch.float32, "peer_autocast": default}
+        sides["peer_fp32"], theirs = peer.trainer(examples, torch.float32)
+        sides["peer_autocast"] = peer.trainer(examples, default)[0]
+    times = alternate(sides, ours.device, ROUNDS, per=steps)
+    figures = add_shares(times, count_flops(fp32) / steps, {n: rates[d] for n, d in dtypes.items()})
+    return figures | {"parameters": parameters(model, theirs)}
+
+
+def beam(variant: str, ours: Ours, peer: Peer | None, rate: float) -> Figures:
+    images = 512 if ours.device.type == "cuda" else 64
+    (decode, model), theirs, tried = ours.decoder(variant, images), None, {}
+    sides = {"ours": decode}
+    if peer is not None:
+        their_decode, theirs = peer.decoder(variant)
+        their_decode(2, 2)
+        for size in (images // 8, images // 4, images // 2, images):
+            tried[size] = size / seconds(partial(their_decode, size, size), ours.device)
+        sides["peer"] = partial(their_decode, images, max(tried, key=tried.__getitem__))
+    times = alternate(sides, ours.device, ROUNDS, per=images)
+    for side in times.values():
+        side["images_per_second"] = 1 / side["median_s"]
+    figures = add_shares(times, count_flops(decode) / images, dict.fromkeys(sides, rate))
+    return figures | {"parameters": parameters(model, theirs), "peer_rate_by_batch_size": tried}
+
+
+def cider(peer: Peer | None, folder: Path) -> Figures:
+    """Every round scores a batch that neither side has seen, straight after the other side ran."""
+    rounds, examples, random = 100, make_examples(10_000), np.random.default_rng(0)
+    references = [[[*workloads.word_numbers(c), 0] for c in e.tokenised] for e in examples]
+    reward, batches = CiderReward(references), []
+    for _ in range(rounds + 1):
+        images = random.choice(len(examples), BATCH_IMAGES, replace=False).tolist()
+        samples = np.zeros((BATCH_IMAGES * CAPTIONS, MAX_LENGTH + 1), np.int64)
+        for row, words in zip(
+            samples, (r[:-1] for i in images for r in references[i]), strict=True
+        ):
+            # Like a model's captions, they share some phrases with the references and not others.
+            row[: len(words)] = np.where(
+                random.random(len(words)) < 0.4, random.integers(1, 200, len(words)), words
+            )
+        batches.append((images, samples))
+
+    scorers = {
+        "ours": lambda images, ids: reward(np.repeat(images, CAPTIONS), ids, (ids > 0).sum(1) + 1)
+    }
+    if peer is not None:
+        scorers["peer"] = peer.reward(examples, folder)
+    found: dict[str, list[np.ndarray]] = {name: [] for name in scorers}
+
+    def score(name: str) -> None:
+        found[name].append(scorers[name](*batches[len(found[name])]))
+
+    figures: Figures = alternate(
+        {n: partial(score, n) for n in scorers}, torch.device("cpu"), rounds
+    )
+    if peer is not None:
+        figures["largest_difference"] = float(
+            np.abs(np.subtract(found["ours"], found["peer"])).max()
+        )
+        if figures["largest_difference"] > 1e-6:
+            raise SystemExit(f"the rewards differ by {figures['largest_difference']}")
+    return figures
+
+
+def ratios(results: Figures) -> dict[str, float]:
+    compared = {
+        "train_fp32": ("train", "peer_fp32", "ours_fp32"),
+        "train_default": ("train", "peer_fp32", "ours_default"),
+        "train_default_against_autocast": ("train", "peer_autocast", "ours_default"),
+        **{name: (name, "peer", "ours") for name in ("beam_updown", "beam_transformer", "cider")},
+    }
+    return {
+        name: results[part][theirs]["median_s"] / results[part][own]["median_s"]
+        for name, (part, theirs, own) in compared.items()
+        if theirs in results.get(part, {})
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", type=Path, help="a checkout of ImageCaptioning.pytorch")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--output", type=Path, default=Path("results/benchmarks.json"))
+    options = parser.parse_args()
+
+    device = choose_device(options.device)
+    keep_freed_memory()  # as every stage does; in one process the peer gains from it too
+    machine = hardware(device)
+    rates = {d: product_rate(device, d) for d in {torch.float32, compute_dtype("auto", device)}}
+    results: Figures = {}
+    with tempfile.TemporaryDirectory() as name:
+        store = workloads.write_regions(Path(name) / "regions.h5", 512)
+        ours, peer = Ours(store, device), options.peer and Peer(options.peer, store, device)
+        parts = {
+            "train": partial(train, ours, peer, rates),
+            "beam_updown": partial(beam, "updown", ours, peer, rates[torch.float32]),
+            "beam_transformer": partial(beam, "transformer", ours, peer, rates[torch.float32]),
+            "cider": partial(cider, peer, Path(name)),
+            "input": partial(scale.measure, device.type),
+            "extraction": partial(extraction.measure, device),
+            "dry_run": scale.dry_runs,
+        }
+        for part in options.only:
+            print(f"timing {part}", flush=True)
+            results[part] = parts[part]()
+
+    report = {
+        "hardware": machine,
+        "peer_commit": peer and peer.commit,
+        "product_gflops": {str(d).removeprefix("torch."): rate / 1e9 for d, rate in rates.items()},
+        "ratios": ratios(results),
+        **results,
+    }
+    rounded = json.loads(json.dumps(report), parse_float=lambda text: float(f"{float(text):.4g}"))
+    write_json(options.output, rounded, indent=1)
+    print(json.dumps(rounded["ratios"], indent=1), f"\nAll figures are in {options.output}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""Generated data at the papers' sizes, and attncap's side of each comparison."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from attncap.config.checking import merge
+from attncap.config.experiment import load_experiment
+from attncap.config.features import RegionSettings
+from attncap.config.files import read_config, workflow_folder
+from attncap.config.models import Shape
+from attncap.config.training import DecodingSettings, Recipe
+from attncap.data.dataset import Example
+from attncap.data.vocabulary import END, FIRST_WORD, Vocabulary
+from attncap.decoding import caption_images
+from attncap.features.store import FeatureStore, ImageFeatures, write_shard
+from attncap.models import Decoder, build_model
+from attncap.models.inputs import FeatureSource
+from attncap.models.machinery import plain_paths
+from attncap.training.batches import TrainingSet
+from attncap.training.objectives import CrossEntropy
+from attncap.training.optimisation import Updater
+
+WORDS, REGIONS, WIDTH = 9487, 36, 2048
+BATCH_IMAGES, CAPTIONS, BEAM, MAX_LENGTH = 20, 5, 5, 16
+# COCO val2017's captions by their number of words, cut at 16 as the peer cuts them.
+LENGTHS = dict(
+    zip(range(7, 17), [210, 4039, 5559, 5347, 3806, 2494, 1456, 833, 464, 806], strict=True)
+)
+VOCABULARY = Vocabulary([f"w{rank}" for rank in range(WORDS)])
+
+
+def recipe(variant: str, **overlay: Any) -> Recipe:
+    root = workflow_folder()
+    values = merge(read_config(root / "config.yaml"), overlay)
+    return load_experiment(values, root / "workflow" / "presets").trained(variant).recipe
+
+
+def make_examples(images: int, split: Any = "train", first: int = 0) -> list[Example]:
+    """Captions of real lengths, whose words follow Zipf's law as real ones do."""
+    random, counts = np.random.default_rng(first), np.array(list(LENGTHS.values()))
+    lengths = random.choice(list(LENGTHS), images * CAPTIONS, p=counts / counts.sum())
+    zipf = 1 / np.arange(1, WORDS + 1)
+    ranks = random.choice(WORDS, lengths.sum(), p=zipf / zipf.sum())
+    texts = [" ".join(f"w{rank}" for rank in own) for own in np.split(ranks, lengths.cumsum()[:-1])]
+    grouped = (texts[start : start + CAPTIONS] for start in range(0, len(texts), CAPTIONS))
+    return [Example(first + n, "", split, own, own) for n, own in enumerate(grouped)]
+
+
+def write_regions(path: Path, images: int) -> FeatureStore:
+    random, boxes = np.random.default_rng(0), np.zeros((REGIONS, 4), np.float32)
+    pool = random.normal(size=(64, REGIONS, WIDTH)).clip(0).astype(np.float16)
+    items = ((n, ImageFeatures(pool[n % 64], boxes, REGIONS, (640, 480))) for n in range(images))
+    write_shard(path, RegionSettings(source="imported", files=["generated.tsv"]), items, images)
+    return FeatureStore([path])
+
+
+def count_flops(work: Callable[[], object]) -> int:
+    with plain_paths(), FlopCounterMode(display=False) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+@dataclass(frozen=True)
+class Ours:
+    """The workflow's own trainer and decoder, with the `paper` preset."""
+
+    store: FeatureStore
+    device: torch.device
+
+    def _model(self, variant: str, **training: Any) -> tuple[Decoder, Recipe]:
+        # The peer projects its regions to 1024, and trains with Adam.
+        training |= {"optimiser": "adam", "learning_rate": 5e-4}
+        defaults = {"model": {"project_to": 1024, "input_dropout": 0.5}, "training": training}
+        own = recipe(variant, preset="paper", defaults=defaults)
+        return build_model(own.model, Shape(vocabulary=len(VOCABULARY), width=WIDTH)).to(
+            self.device
+        ), own
+
+    def trainer(
+        self, examples: list[Example], precision: str
+    ) -> tuple[Callable[[], None], Decoder]:
+        model, own = self._model("updown", precision=precision)
+        updater = Updater(CrossEntropy(model, own.training), own.training, self.device)
+        data = TrainingSet(examples, FeatureSource(self.store), VOCABULARY, MAX_LENGTH)
+        starts = range(0, len(examples), BATCH_IMAGES)
+        batches = [data[range(start, start + BATCH_IMAGES)] for start in starts]
+        if self.device.type == "cuda":
+            batches = [batch.pin_memory() for batch in batches]
+
+        def train() -> None:
+            for batch in batches:
+                updater(batch, own.training.learning_rate)
+
+        return train, model
+
+    def decoder(self, variant: str, images: int) -> tuple[Callable[[], None], Decoder]:
+        model = self._model(variant)[0].eval()
+        # No caption ends early, so both sides run every step.
+        model.get_parameter("W_p.bias").data[END] = -1e4
+        settings = DecodingSettings(beam=BEAM, max_length=MAX_LENGTH)
+
+        def decode() -> None:
+            sources = [FeatureSource(self.store)]
+            captions = caption_images([model], sources, range(images), VOCABULARY, settings)
+            assert {len(caption.split()) for caption in captions} == {MAX_LENGTH}
+
+        return decode, model
+
+
+def word_numbers(caption: str) -> list[int]:
+    """From 1, which leaves 0 for the peer's end token."""
+    return [index - FIRST_WORD + 1 for index in VOCABULARY.encode(caption.split())]
