@@ -57,7 +57,7 @@ def train(ours: Ours, peer: Peer | None, rates: dict[torch.dtype, float]) -> Fig
 
 
 def beam(variant: str, ours: Ours, peer: Peer | None, rate: float) -> Figures:
-    images = 512 if ours.device.type == "cuda" else 64
+    images = 512 if ours.device.type == "cuda" else 128
     (decode, model), theirs, tried = ours.decoder(variant, images), None, {}
     sides = {"ours": decode}
     if peer is not None:
