@@ -9,7 +9,7 @@ features:
 defaults:
   model:
     hidden_size: 128
-    word_size: 64
+    word_size: 128
     attention_size: 64
     project_to: 128
     normalise_features: true
@@ -19,8 +19,8 @@ defaults:
     heads: 4
     inner_size: 256
   training:
-    epochs: 8
-    batch_images: 20
+    epochs: 6
+    batch_images: 10
     optimiser: adamw
     learning_rate: 4.0e-3
     weight_decay: 0.01

@@ -1,0 +1,219 @@
+import shutil
+
+import pytest
+import toy
+import yaml
+from shared_data import ROOT
+
+from attncap.config import digest
+from attncap.config.files import read_config
+from attncap.config.training import VocabularySettings
+from attncap.data.vocabulary import UNKNOWN, Vocabulary
+from attncap.errors import ConfigError
+
+
+def variant(**entry):
+    return {"variants": {"mine": entry}}
+
+
+def packaged(name):
+    return yaml.safe_load((ROOT / "workflow" / "experiments" / f"{name}.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("overlay", "message"),
+    [
+        ({"sedes": [1]}, r"sedes: unknown setting \(did you mean 'seeds'\?\)"),
+        ({"run": ["updwon"]}, r"run: unknown variant 'updwon' \(did you mean 'updown'\?\)"),
+        ({"run": []}, "run: list should have at least 1"),
+        ({"seeds": [-1]}, r"seeds\.0: input should be greater"),
+        ({"preset": "huge"}, "preset: 'huge' is not one of paper, small, tiny"),
+        ({"experiment": "../up"}, "experiment: string should match"),
+        ({"dataset": {"name": "scenes", "images": "x"}}, "dataset: scenes are generated"),
+        ({"compute": {"device": "tpu"}}, r"compute\.device: input should be"),
+        ({"defaults": {"model": {"hiden_size": 3}}}, "no model has a setting 'hiden_size'"),
+        ({"defaults": {"training": {"epochs": 0}}}, r"training\.epochs: input should be greater"),
+        ({"defaults": {"self_critical": {"samples": 1}}}, r"updown_scst\.training\.samples"),
+        ({"defaults": {"decoding": {"beams": 2}}}, r"decoding\.beams: unknown setting"),
+        ({"features": {"grid": {"netwrok": "x"}}}, r"features\.grid\.netwrok: unknown setting"),
+        ({"features": {"regions": {"backbone": "gird"}}}, "no grid is called 'gird'"),
+        ({"report": {"ablation": {"rows": ["nope"]}}}, r"report\.ablation: unknown variant 'nope'"),
+        (variant(extends="soft", model={"dropout": 1.5}), r"variants\.mine\.model\.dropout: input"),
+        (variant(extends="soft", model={"sentinel": True}), r"mine\.model\.sentinel: unknown"),
+        (variant(extends="soft", training={"learning_rate": "nan"}), "learning_rate: input"),
+        (variant(extends="sotf"), "variants.mine: unknown variant 'sotf'"),
+        (variant(extends="mine"), "mine -> mine"),
+        (variant(follows="mine"), "mine -> mine"),
+        (variant(model={"family": "rnn"}), "'rnn' is not one of"),
+        (variant(extends="soft", features="saliency"), "is of kind saliency"),
+        (variant(extends="soft", features="vgg"), "no feature set is called 'vgg'"),
+        (variant(extends="transformer", model={"heads": 7}), "a multiple of heads"),
+        (
+            variant(extends="updown_one_layer", model={"sentinel": True}),
+            "one_layer cannot have the sentinel",
+        ),
+        (
+            variant(extends="updown_one_layer", model={"arnet": "language"}),
+            "one_layer has no language LSTM",
+        ),
+        (
+            variant(extends="updown_one_layer", model={"arnet": "both"}),
+            "one_layer has no language LSTM",
+        ),
+        (
+            variant(follows="soft", model={"dropout": 0}),
+            "mine.model cannot be set: it follows soft",
+        ),
+        (variant(extends="soft", training={"objective": "self_critical"}), "needs `follows`"),
+        (variant(ensemble=["soft", "hard"], features="grid"), "it is an ensemble"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(overlay, message):
+    with pytest.raises(ConfigError, match=message):
+        toy.experiment(overlay)
+
+
+def test_an_ensemble_needs_one_vocabulary():
+    with pytest.raises(ConfigError, match="vocabularies differ"):
+        toy.experiment({"preset": "paper"}, variant(ensemble=["soft", "updown"]))
+
+
+def test_strings_from_the_command_line_are_read_as_their_types():
+    entry = {
+        "model": {"sentinel": "false", "project_to": "null"},
+        "training": {"learning_rate": "5e-4"},
+    }
+    recipe = toy.experiment(variant(extends="updown_sentinel", **entry)).trained("mine").recipe
+    assert (recipe.model.sentinel, recipe.model.project_to) == (False, None)
+    assert recipe.training.learning_rate == 0.0005
+
+
+def test_the_config_wins_over_the_preset_and_a_variant_over_the_defaults():
+    overlay = {
+        "defaults": {"training": {"epochs": 2}},
+        "variants": {"hard": {"training": {"epochs": 3}}},
+    }
+    experiment = toy.experiment({"preset": "paper"}, overlay)
+    epochs = {
+        v: experiment.trained(v).recipe.training.epochs for v in ("soft", "hard", "updown_scst")
+    }
+    assert epochs == {"soft": 2, "hard": 3, "updown_scst": 10}
+
+
+def test_paths_alone_mean_the_users_own_data():
+    experiment = toy.experiment({"dataset": {"images": "photos", "captions": "a.csv"}})
+    assert (experiment.name, experiment.features["regions"].source) == ("custom", "detr")
+
+
+def test_seeds_belong_to_a_variant_and_are_not_inherited():
+    overlay = {"run": ["updown", "updown_arnet"], "variants": {"updown": {"seeds": [1, 2]}}}
+    assert toy.experiment(overlay).runs == [("updown", 1), ("updown", 2), ("updown_arnet", 1)]
+
+
+@pytest.mark.parametrize("name", ["coco", "flickr30k"])
+def test_paper_scale(name):
+    experiment = toy.experiment(packaged(name))
+    assert len(experiment.runs) == 14
+
+    def essentials(variant):
+        own = experiment.trained(variant)
+        training, features = own.recipe.training, experiment.features[own.features]
+        network = features.network if features.kind == "grid" else features.source
+        sizes = own.recipe.model.hidden_size, own.recipe.vocabulary.size
+        return network, *sizes, training.optimiser, training.batch_images, training.epochs
+
+    assert essentials("hard") == ("vgg16.tv_in1k", 1800, 10000, "adam", 13, 30)
+    assert essentials("adaptive") == ("resnet152.tv_in1k", 512, 6000, "adam", 13, 12)
+    assert essentials("updown_arnet") == ("detectron2", 1024, None, "adamax", 20, 50)
+    assert essentials("updown_scst") == ("detectron2", 1024, None, "adam", 10, 10)
+    assert essentials("transformer_sca") == ("resnet152.tv_in1k", 512, None, "adam", 10, 15)
+
+
+def test_vocabulary_by_count_and_by_size():
+    def words(captions, **settings):
+        return Vocabulary.build(captions, VocabularySettings(**settings)).words
+
+    assert words(["b a c", "a b", "a d"], min_count=2) == ["a", "b"]
+    assert words(["b a d", "a b", "a c"], min_count=1, size=3) == ["a", "b", "c"]
+    assert words(["a " * 100, "b b b b"]) == ["a"]
+    assert words(["a " * 10, "b b b b"]) == ["a", "b"]
+    with pytest.raises(ConfigError, match="min_count"):
+        words(["a"], min_count=2)
+    vocabulary = Vocabulary(["<unk>", "é"])
+    assert vocabulary.decode(vocabulary.encode(["é", "x", "<unk>"])) == ["é", "<unk>"]
+    assert vocabulary.encode(["x"]) == [UNKNOWN]
+
+
+CLEAN = "experiment: 2024-05-01\nrun: [soft]\ndataset:\n  images: café\n  captions: null\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\r").encode(),
+        CLEAN.replace("  ", "\t").encode(),
+        CLEAN.replace(" ", "\xa0").encode(),
+        CLEAN.replace("\n", " \t\n\n").encode(),
+    ],
+)
+def test_a_config_reads_the_same_however_it_was_saved(saved, tmp_path):
+    (tmp_path / "a.yaml").write_bytes(saved)
+    assert read_config(tmp_path / "a.yaml") == {
+        "experiment": "2024-05-01",
+        "run": ["soft"],
+        "dataset": {"images": "café", "captions": None},
+    }
+
+
+BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("run: [a]\nrun: [b]", "'run' is set twice"),
+        ("run: [a\nseeds: 1", r"a\.yaml, line 2"),
+        ("just words", "holds none"),
+        ("a: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
+        ("a: " + "[" * 5000 + "]" * 5000, "too deep"),
+        (BOMB, "too large"),
+    ],
+    ids=range(6),
+)
+def test_an_unusable_config_file_is_named(text, message, tmp_path):
+    (tmp_path / "a.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        read_config(tmp_path / "a.yaml")
+
+
+def test_every_digested_file_exists():
+    for patterns in digest.SOURCES.values():
+        assert all(list(digest.PACKAGE.glob(pattern)) for pattern in patterns)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "rerun"),
+    [
+        ("models/updown.py", "# The language LSTM reads", "# It reads", set()),
+        ("models/updown.py", "Anderson et al.'s", "The", set()),
+        ("training/batches.py", "epoch: int)", "epoch: float)", set()),
+        ("data/vocabulary.py", "no word occurs", "not one word occurs", set()),
+        ("report/plots.py", "import", "import os; import", set()),
+        ("models/updown.py", "m.tanh()", "m", {"updown"}),
+        ("models/arnet.py", ".square()", ".abs()", {"updown"}),
+        ("models/layers.py", ".relu()", ".tanh()", {"updown", "transformer"}),
+        ("training/optimisation.py", "share = 1.0", "share = 0.5", {"updown", "transformer"}),
+    ],
+)
+def test_only_code_that_decides_a_model_retrains_it(file, old, new, rerun, tmp_path, monkeypatch):
+    before = {family: digest.code_digest("train", family) for family in ("updown", "transformer")}
+    copy = shutil.copytree(digest.PACKAGE, tmp_path / "attncap")
+    text = (copy / file).read_text()
+    assert old in text
+    (copy / file).write_text(text.replace(old, new, 1))
+    monkeypatch.setattr(digest, "PACKAGE", copy)
+    assert {f for f, own in before.items() if digest.code_digest("train", f) != own} == rerun

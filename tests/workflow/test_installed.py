@@ -1,0 +1,100 @@
+"""The wheel, installed outside the checkout, as a user with photos and a CSV file meets it."""
+
+import json
+import os
+import shutil
+import site
+import sys
+import venv
+
+import pytest
+from coco_archives import generated_photos
+from running import TINY, attncap, read_table, run, write_settings
+from shared_data import ROOT
+
+from attncap.config.checking import merge
+
+pytestmark = pytest.mark.workflow
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """The wheel's `attncap`, in an environment that borrows only its dependencies from ours."""
+    run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path / "dist"], ROOT)
+    prefix = tmp_path / "the environment"
+    venv.create(prefix, symlinks=True)
+    (packages,) = prefix.glob("lib/*/site-packages")
+    (wheel,) = (tmp_path / "dist").glob("*.whl")
+    pip = [sys.executable, "-m", "pip", "--python", prefix / "bin" / "python"]
+    run([*pip, "install", "--no-deps", "--no-index", wheel], tmp_path)
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    where = run(
+        [prefix / "bin" / "python", "-c", "import attncap; print(attncap.__file__)"], tmp_path
+    )
+    assert str(prefix) in where.stdout
+    return prefix / "bin" / "attncap"
+
+
+def test_from_photos_and_a_csv_to_a_table_and_a_caption_without_java(installed, tmp_path):
+    project, tools = tmp_path / "my project", tmp_path / "tools"
+    (project / "photos").mkdir(parents=True)
+    rows = ["Légende;Fichier"]
+    for number, jpeg, captions in generated_photos(30):
+        (project / "photos" / f"photo {number}.JPG").write_bytes(jpeg)
+        rows += [f"déjà vu, {caption};photo {number}.JPG" for caption in captions]
+    (project / "my captions.csv").write_bytes("\r\n".join(rows).encode("cp1252"))
+    tools.mkdir()
+    for tool in ("bash", "sh", "tee"):
+        (tools / tool).symlink_to(shutil.which(tool))
+    environment = {k: v for k, v in os.environ.items() if k not in ("JAVA_HOME", "PYTHONPATH")}
+    environment["PATH"] = str(tools)
+
+    longer = {"scorer": "auto", "defaults": {"training": {"epochs": 20}}}
+    own = ["--images", "photos", "--captions", "my captions.csv", "--variants", "soft", "spatial"]
+    overlay = write_settings(tmp_path, merge(TINY, longer))
+    done = run([installed, "run", *own, "--configfile", overlay], project, env=environment)
+
+    table = read_table(project / "results" / "custom" / "tables" / "comparison.csv")
+    assert list(table) == ["soft", "spatial"]
+    assert table["soft"]["METEOR"] == ""
+    assert "| soft |" in done.stdout
+    assert "Java" in done.stdout + done.stderr
+    model = project / "work" / "custom" / "models" / "soft.seed1.safetensors"
+    found = run(
+        [installed, "caption", model, "photos/photo 9.JPG", "--json"], project, env=environment
+    )
+    assert json.loads(found.stdout)[0]["caption"].startswith("déjà vu")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "flickr9k"], "not one of the experiments coco, flickr30k, flickr8k, scenes"),
+        (["run", "--variants", "sotf"], "unknown variant 'sotf'"),
+        (["run", "--images", "."], "needs both --images and --captions"),
+        (["run", "--config", "dataset={images: nowhere, captions: none.csv}"], "does not exist"),
+        (["caption", "none.safetensors", "a.jpg"], "none.safetensors: no such model file"),
+    ],
+)
+def test_bad_arguments_get_one_clear_message(arguments, message, tmp_path):
+    done = attncap(tmp_path, *arguments, check=False)
+    assert done.returncode != 0
+    assert message in done.stderr
+    assert "Traceback" not in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_further_arguments_go_to_snakemake(tmp_path):
+    done = attncap(
+        tmp_path, "run", "coco", "--variants", "soft,hard", "-n", "--config", "seeds=[4]"
+    )
+    assert "work/coco/models/hard.seed4.safetensors" in done.stdout + done.stderr
+    assert "updown.seed" not in done.stdout + done.stderr
+
+
+def test_help_and_planning_import_nothing_heavy(tmp_path):
+    for arguments in (["attncap", "--help"], ["snakemake", "-n", "-s", ROOT / "Snakefile"]):
+        imports = run([sys.executable, "-X", "importtime", "-m", *arguments], tmp_path).stderr
+        modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+        assert "attncap" in modules
+        assert not modules & {"torch", "matplotlib", "h5py"}

@@ -1,0 +1,87 @@
+"""The COCO and Flickr30k experiments: planned in full, and run in miniature."""
+
+import json
+from collections import Counter
+
+import pytest
+import toy
+from coco_archives import build_archives, serve
+from PIL import Image
+from running import planned, read_table, snakemake
+from shared_data import real_data
+from tiny_detector import write_tiny_detector
+
+from attncap.config.checking import merge
+
+pytestmark = pytest.mark.workflow
+
+MINIATURE = {
+    "features": {
+        "vgg": {"network": "resnet18.a1_in1k", "image_size": 96},
+        "grid": {"network": "resnet18.a1_in1k", "image_size": 64},
+        "saliency": {"image_size": 56},
+    },
+    "defaults": {"model": toy.SIZES, "training": {"epochs": 1}, "self_critical": {"epochs": 1}},
+    "compute": {"shards": 1, "threads": 1, "extraction_threads": 1},
+    "report": {"resamples": 50, "pictures": 1, "gallery": 2},
+    "scorer": "fast",
+}
+
+
+def test_coco_is_planned_from_downloads_to_tables(tmp_path):
+    jobs = Counter(rule for rule, _ in planned(snakemake(tmp_path, {}, "-n", experiment="coco")))
+    expected = {"download": 3, "extract": 4 * 32, "train": 14, "score": 14, "tables": 1}
+    assert {rule: jobs[rule] for rule in expected} == expected
+
+
+def test_flickr30k_says_where_its_images_come_from_and_is_planned_with_them(tmp_path):
+    assert "request them at" in snakemake(tmp_path, {}, "-n", experiment="flickr30k", check=False)
+    Image.new("RGB", (8, 8)).save(tmp_path / "1000092795.jpg")
+    jobs = planned(snakemake(tmp_path, {"dataset": {"images": "."}}, "-n", experiment="flickr30k"))
+    assert [wildcards for rule, wildcards in jobs if rule == "download"] == ["source=karpathy"]
+    assert Counter(rule for rule, _ in jobs)["train"] == 14
+
+
+def test_a_misspelt_key_stops_snakemake_before_any_job(tmp_path):
+    output = snakemake(tmp_path, {"defaults": {"training": {"epocs": 1}}}, check=False)
+    assert "training.epocs: unknown setting (did you mean 'epochs'?)" in output
+    assert not (tmp_path / "work").exists()
+
+
+def test_coco_runs_from_archives_served_on_loopback(tmp_path):
+    build_archives(tmp_path / "served")
+    detector = {"features": {"regions": write_tiny_detector(tmp_path) | {"trained_on_coco": True}}}
+    with serve(tmp_path / "served") as server:
+        server.faults = ["drop", 503]
+        settings = merge(MINIATURE, detector, {"sources": server.coco_sources()})
+        snakemake(tmp_path, settings, experiment="coco")
+
+    results = tmp_path / "results" / "coco"
+    assert list(read_table(results / "tables" / "comparison.csv")) == toy.VARIANTS
+    page = (results / "tables" / "comparison.md").read_text()
+    assert "4,407 of the 5,000" in page
+    assert "113.5" in page
+    captions = json.loads((results / "captions" / "updown.seed1.json").read_text())
+    assert [row["image_id"] for row in captions] == [9 + 17 * n for n in (5, 11, 17, 23)]
+
+
+def test_updown_learns_from_imported_bottom_up_features(tmp_path):
+    sample = real_data("bottom-up")
+    names = sorted(path.name for path in (sample / "images").iterdir())
+    made_up = {
+        name: f"this is photo number {word}" for name, word in zip(names, "abcdefghij", strict=True)
+    }
+    splits = ["train"] * 8 + ["val", "test"]
+    rows = [f"{name},{made_up[name]},{split}" for name, split in zip(names, splits, strict=True)]
+    (tmp_path / "captions.csv").write_text("\n".join(["image,caption,split", *rows]))
+    settings = {
+        "dataset": {"images": sample / "images", "captions": "captions.csv"},
+        "preset": "tiny",
+        "features": {"regions": {"source": "imported", "files": [sample / "train2014_obj36.tsv"]}},
+        "defaults": {"training": {"epochs": 60}},
+        "run": ["updown"],
+    }
+    snakemake(tmp_path, settings, "captions")
+    (row,) = json.loads((tmp_path / "results/custom/captions/updown.seed1.json").read_text())
+    assert row["image_id"] == names[-1]
+    assert row["caption"] in [made_up[name] for name in names[:8]]
