@@ -1,4 +1,4 @@
-"""From images to scored tables. Run it with `snakemake --cores all`."""
+# From images to scored tables. Run it with `snakemake --cores all`.
 
 from snakemake.utils import min_version
 

@@ -1,4 +1,4 @@
-"""Paths, and the slices of the config that each rule depends on."""
+# Paths, and the slices of the config that each rule depends on.
 
 import re
 import shlex
@@ -26,7 +26,9 @@ except ConfigError as error:
     raise WorkflowError(f"The config cannot be used:\n{error}") from None
 
 # Jobs use the environment that Snakemake runs in, whether or not it was activated.
-shell.prefix(f"set -euo pipefail; export PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH; ")
+shell.prefix(
+    f"set -euo pipefail; export PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH; "
+)
 
 WORK = CONFIG.work_dir / EXPERIMENT.name
 SIDE = "validation" if CONFIG.evaluate_on == "val" else ""
@@ -120,6 +122,11 @@ def feature_settings(wildcards):
 def feature_files(wildcards):
     """The user's own files that a feature set is read from."""
     return getattr(EXPERIMENT.features[wildcards.features], "files", [])
+
+
+def feature_gpus(wildcards):
+    """Imported regions and folders of maps are only read."""
+    return 0 if EXPERIMENT.features[wildcards.features].source in ("imported", "folder") else GPUS
 
 
 def data_inputs(wildcards):

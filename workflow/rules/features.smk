@@ -35,7 +35,7 @@ rule extract:
     resources:
         mem_mb=MEMORY_MB,
         runtime=240,
-        gpu=GPUS,
+        gpu=feature_gpus,
         device=COMPUTE.device,
         jobs_per_gpu=COMPUTE.jobs_per_gpu,
     params:
