@@ -336,3 +336,12 @@ def test_features_are_normalised_and_then_projected():
     a = toy.features(1).values[0, 0]
     expected = affine(m.input.projection, (a - a.mean()) / a.std(correction=0)).relu()
     torch.testing.assert_close(m.input(a[None])[0], expected, atol=1e-4, rtol=0)
+
+
+def test_the_sentinel_starts_with_less_than_its_even_share():
+    def beta(handicap):
+        model = toy.model("adaptive", attention_size=64, sentinel_handicap=handicap)
+        return toy.teacher_force(model, toy.features(2), toy.targets(LENGTHS))[0].extras["sentinel"]
+
+    assert beta(0).mean().item() == pytest.approx(1 / 7, abs=0.05)
+    assert beta(3).max() < 0.01

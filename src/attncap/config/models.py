@@ -56,6 +56,7 @@ class ShowAttendTellSettings(LstmSettings):
 class AdaptiveSettings(LstmSettings):
     family: Literal["adaptive"] = "adaptive"
     sentinel: bool = True
+    sentinel_handicap: NonNegativeFloat = 3.0
 
 
 class UpDownSettings(LstmSettings):

@@ -17,7 +17,8 @@ def build_model(settings: DecoderSettings, shape: Shape, seed: int = 0) -> Decod
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model: Decoder = family.MODEL(settings, shape)
-        for name, layer in model.named_modules():
+        # Children first, so that a parent may adjust what they drew.
+        for name, layer in reversed(list(model.named_modules())):
             if callable(reset := getattr(layer, "reset_parameters", None)):
                 torch.default_generator.manual_seed(derive_seed(seed, name))
                 reset()

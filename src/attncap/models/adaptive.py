@@ -37,6 +37,16 @@ class Adaptive(Decoder):
         self.word_dropout = nn.Dropout(settings.input_dropout)
         self.dropout = nn.Dropout(settings.dropout)
 
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        """Start with the sentinel's score low.
+
+        The sentinel helps with grammar at once, while attention is still noise. From an even start
+        it can take all the weight within an epoch, and attention then never gets a gradient.
+        """
+        if self.settings.sentinel:
+            self.W_s.bias -= self.settings.sentinel_handicap * self.attention.w.weight[0].sign()
+
     def encode(self, features: Features) -> Memory:
         a = real_values(features)
         v, v_g = self.W_a(a), self.W_b(mean_of_slots(a, features.mask))
