@@ -7,13 +7,13 @@ features:
 
 defaults:
   model:
-    hidden_size: 512
+    hidden_size: 256
     word_size: 256
-    attention_size: 256
-    project_to: 512
+    attention_size: 128
+    project_to: 256
     normalise_features: true
-    input_dropout: 0.3
-    dropout: 0.5
+    input_dropout: 0.2
+    dropout: 0.3
   training:
     epochs: 8
     # A few hundred images get more epochs.
@@ -21,7 +21,7 @@ defaults:
     batch_images: 20
     label_smoothing: 0.1
     optimiser: adamw
-    learning_rate: 1.5e-3
+    learning_rate: 3.0e-3
     weight_decay: 0.01
     schedule: one_cycle
     clip_norm: 10
@@ -33,10 +33,8 @@ defaults:
     select_by: CIDEr
 
 variants:
-  updown:
-    training: {learning_rate: 2.0e-3}
   transformer:
-    model: {hidden_size: 256, encoder_layers: 1, decoder_layers: 3, inner_size: 1024, dropout: 0.2}
+    model: {encoder_layers: 1, decoder_layers: 2, inner_size: 512, dropout: 0.1}
     training: {learning_rate: 1.0e-3}
 
 compute:
