@@ -1,4 +1,4 @@
-"""Times attncap, and beside it the peer if a checkout is given. docs/performance.md has the method."""
+"""Times attncap, and the peer if a checkout is given. docs/performance.md has the method."""
 
 import argparse
 import json

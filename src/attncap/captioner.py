@@ -15,8 +15,8 @@ from attncap.data.images import load_image
 from attncap.data.vocabulary import Vocabulary
 from attncap.decoding import to_device, trace_attention
 from attncap.errors import ConfigError, InputError
+from attncap.features.batching import Extractor
 from attncap.features.extractors import build_extractor
-from attncap.features.network import Extractor
 from attncap.features.store import ImageFeatures
 from attncap.model_file import Member, ModelFile
 from attncap.models import Features

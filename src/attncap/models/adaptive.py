@@ -45,7 +45,7 @@ class Adaptive(Decoder):
         it can take all the weight within an epoch, and attention then never gets a gradient.
         """
         if self.settings.sentinel:
-            self.W_s.bias -= self.settings.sentinel_handicap * self.attention.w.weight[0].sign()
+            self.W_s.bias.sub_(self.settings.sentinel_handicap * self.attention.w.weight[0].sign())
 
     def encode(self, features: Features) -> Memory:
         a = real_values(features)

@@ -92,15 +92,12 @@ def _member(recipe: Recipe, vocabulary: Vocabulary, source: FeatureSource) -> Me
         raise InputError("this model attends to a saliency map, but none were given")
     if recipe.model.needs_grid and store.grid is None:
         raise InputError("this model needs a grid of features, but regions were given")
+    map_width, map_settings = (None, None) if maps is None else (maps.width, maps.settings)
+    assert map_settings is None or map_settings.kind == "saliency"
     shape = Shape(
-        vocabulary=len(vocabulary),
-        width=store.width,
-        grid=store.grid,
-        saliency_width=maps and maps.width,
+        vocabulary=len(vocabulary), width=store.width, grid=store.grid, saliency_width=map_width
     )
-    return Member(
-        model=recipe.model, shape=shape, features=store.settings, saliency=maps and maps.settings
-    )
+    return Member(model=recipe.model, shape=shape, features=store.settings, saliency=map_settings)
 
 
 def _objective(

@@ -118,7 +118,8 @@ def scan(step: Step, tokens: Tokens, inputs: Tensors, state: Tensors) -> tuple[T
     order = tokens.rows[: tokens.running[0]]
     by_step = {name: value.split(list(tokens.running)) for name, value in inputs.items()}
     current = {name: value.index_select(0, order) for name, value in state.items()}
-    outputs, ended = [], []
+    outputs: list[Tensors] = []
+    ended: list[Tensors] = []
     for t, (n, later) in enumerate(zip(tokens.running, (*tokens.running[1:], 0), strict=True)):
         now = {name: parts[t] for name, parts in by_step.items()}
         output, current = step(now, current, Groups(images, tokens.k, order[:n]))
