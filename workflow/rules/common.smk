@@ -1,5 +1,6 @@
 # Paths, and the slices of the config that each rule depends on.
 
+import os
 import re
 import shlex
 import sys
@@ -25,10 +26,10 @@ try:
 except ConfigError as error:
     raise WorkflowError(f"The config cannot be used:\n{error}") from None
 
-# Jobs use the environment that Snakemake runs in, whether or not it was activated.
-shell.prefix(
-    f"set -euo pipefail; export PATH={shlex.quote(str(Path(sys.executable).parent))}:$PATH; "
-)
+# Jobs and a profile's scripts use Snakemake's own environment, whether or not it was activated.
+PROGRAMS = str(Path(sys.executable).parent)
+os.environ.update(PATH=os.pathsep.join([PROGRAMS, *os.get_exec_path()]))
+shell.prefix(f"set -euo pipefail; export PATH={shlex.quote(PROGRAMS)}:$PATH; ")
 
 WORK = CONFIG.work_dir / EXPERIMENT.name
 SIDE = "validation" if CONFIG.evaluate_on == "val" else ""
@@ -50,6 +51,7 @@ CLAIMS = RESULTS / "claims.json"
 REPORT = RESULTS / "pictures" / "report.html"
 
 GPUS = 0 if COMPUTE.device == "cpu" else 1
+MOST_THREADS = 8
 MEMORY_MB = round(1000 * COMPUTE.memory_gb)
 
 
@@ -105,10 +107,15 @@ def weights_of(variants, seed):
     return [fill(TRAINED, variant=variant, seed=seed) for variant in variants if variant]
 
 
-def model_threads():
-    """Unless set, the cores are shared between the models: one thread each wastes the least."""
+def model_threads(wildcards):
+    """Unless set, the cores are shared between the models: one thread each wastes the least.
+
+    A cluster job must count the same as the host that submitted it, so neither counts its cores.
+    """
+    if workflow.non_local_exec or workflow.remote_exec:
+        return COMPUTE.threads or MOST_THREADS
     cores = workflow.resource_settings.cores or 1
-    return COMPUTE.threads or max(1, min(8, cores // len(RUNS)))
+    return COMPUTE.threads or max(1, min(MOST_THREADS, cores // len(RUNS)))
 
 
 def source_settings(wildcards):

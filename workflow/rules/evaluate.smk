@@ -11,7 +11,7 @@ rule decode:
         LOGS / "decode" / SIDE / f"{RUN}.log",
     conda:
         ENVIRONMENT
-    threads: model_threads()
+    threads: model_threads
     resources:
         mem_mb=MEMORY_MB,
         runtime=120,

@@ -12,11 +12,12 @@ rule train:
     priority: 1
     conda:
         ENVIRONMENT
-    threads: lambda wildcards: model_threads() * processes(wildcards)
+    threads: lambda wildcards: model_threads(wildcards) * processes(wildcards)
     resources:
         mem_mb=lambda wildcards: MEMORY_MB * processes(wildcards),
         runtime=max(1, round(60 * COMPUTE.training_hours)),
         gpu=lambda wildcards: GPUS * processes(wildcards),
+        nodes=1,  # or SLURM may spread the GPUs over several
         device=COMPUTE.device,
         jobs_per_gpu=COMPUTE.jobs_per_gpu,
         checkpoint_minutes=str(COMPUTE.checkpoint_minutes),

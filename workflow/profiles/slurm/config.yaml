@@ -1,0 +1,17 @@
+# snakemake --workflow-profile workflow/profiles/slurm
+# docs/cluster.md shows how to add a site's account and partitions.
+executor: slurm
+
+jobs: 50
+# Only a ceiling on one job's threads, so that it is not this host's number of cores.
+cores: 1024
+local-cores: 2
+
+# Training goes on from its checkpoint, so it gets enough attempts to outlast its wall time.
+preemptible-rules: [train]
+preemptible-retries: 20
+retries: 2
+
+keep-going: true
+rerun-incomplete: true
+latency-wait: 60
