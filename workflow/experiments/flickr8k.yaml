@@ -3,3 +3,61 @@
 dataset:
   name: flickr8k
 preset: small
+
+features:
+  siglip: {kind: grid, source: transformers, network: google/siglip-base-patch16-224}
+  dino: {kind: grid, source: transformers, network: facebook/dinov2-base, pool_to: 8}
+
+variants:
+  updown:
+    seeds: [1, 2, 3]
+
+  # `best` and its members, chosen on validation.
+  best:
+    ensemble: [siglip_transformer_scst, siglip_updown, dino_updown, siglip_soft]
+  siglip_transformer:
+    extends: transformer
+    features: siglip
+    model: {decoder_layers: 3, inner_size: 1024, dropout: 0.2}
+  siglip_transformer_scst:
+    follows: siglip_transformer
+  siglip_updown:
+    extends: updown
+    features: siglip
+  dino_updown:
+    extends: updown
+    features: dino
+  siglip_soft:
+    extends: soft
+    features: siglip
+    model:
+      hidden_size: 512
+      project_to: 512
+      attention_size: 256
+      input_dropout: 0.3
+      dropout: 0.5
+      doubly_stochastic: 0
+    training: {epochs: 8, learning_rate: 1.5e-3}
+
+run:
+  - no_attention
+  - soft
+  - hard
+  - spatial
+  - adaptive
+  - updown
+  - updown_arnet
+  - updown_sentinel
+  - updown_one_layer
+  - updown_arnet_sentinel
+  - updown_saliency
+  - updown_scst
+  - transformer
+  - transformer_sca
+  - best
+
+report:
+  notes:
+    - >-
+      Times are wall-clock times of the committed run, in which up to 19 jobs shared one GPU, so
+      they do not compare the variants' costs. Its photos had been squashed to 224 x 224 beforehand.
