@@ -9,7 +9,7 @@ import venv
 
 import pytest
 from coco_archives import generated_photos
-from running import TINY, attncap, read_table, run, write_settings
+from running import TINY, attncap, planned, read_table, run, write_settings
 from shared_data import ROOT
 
 from attncap.config.checking import merge
@@ -90,6 +90,11 @@ def test_further_arguments_go_to_snakemake(tmp_path):
     )
     assert "work/coco/models/hard.seed4.safetensors" in done.stdout + done.stderr
     assert "updown.seed" not in done.stdout + done.stderr
+
+
+def test_targets_can_follow_a_double_dash(tmp_path):
+    done = attncap(tmp_path, "run", "-n", "--config", "seeds=[4]", "--", "work/scenes/dataset.json")
+    assert [rule for rule, _ in planned(done.stdout + done.stderr)] == ["scenes", "prepare"]
 
 
 def test_help_and_planning_import_nothing_heavy(tmp_path):

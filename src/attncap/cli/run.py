@@ -1,5 +1,6 @@
 """`attncap run`."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -29,6 +30,9 @@ class RunCommand(click.Command):
                 joined[-1] += f",{argument}"
             else:
                 joined.append(argument)
+        if "--" in joined:
+            # click takes one for itself, and Snakemake needs one between options and targets.
+            joined.insert(joined.index("--"), "--")
         return super().parse_args(ctx, joined)
 
 
@@ -144,11 +148,19 @@ def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list
     if not (options.cores or options.jobs or options.profile or options.workflow_profile):
         launcher += ["--cores", "all"]
     launcher += ["--snakefile", str(root / "Snakefile")]
-    if subprocess.run([*launcher, *arguments], check=False).returncode:
+    if _wait_for([*launcher, *arguments]):
         logs = folder / config.work_dir / experiment.name / "logs"
         raise AttncapError(f"the workflow failed; the cause is above, and each job's log in {logs}")
     if not options.dryrun:
         _show_table(experiment, folder)
+
+
+def _wait_for(command: list[str]) -> int:
+    """Ctrl-C reaches Snakemake too, which needs time to cancel its jobs and unlock the folder."""
+    process = subprocess.Popen(command)
+    while True:
+        with contextlib.suppress(KeyboardInterrupt):
+            return process.wait()
 
 
 def _show_table(experiment: "Experiment", folder: Path) -> None:
