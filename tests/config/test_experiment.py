@@ -156,6 +156,7 @@ CLEAN = "experiment: 2024-05-01\nrun: [soft]\ndataset:\n  images: café\n  capti
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
         CLEAN.replace("  ", "\t").encode(),
+        CLEAN.replace("  ", "\t", 1).encode(),
         CLEAN.replace(" ", "\xa0").encode(),
         CLEAN.replace("\n", " \t\n\n").encode(),
     ],

@@ -43,9 +43,10 @@ for _kind in ("bool", "int", "float", "timestamp"):
 def read_config(path: Path) -> dict[str, Any]:
     text = re.sub(r"\r\n?", "\n", read_text(path))
     # Editors and web pages leave tabs and no-break spaces where YAML wants plain ones.
+    indent = min(map(len, re.findall(r"(?m)^ +(?=[^\s#])", text)), default=4)
     text = re.sub(
         r"(?m)^[ \t\xa0]+|(?<=[:,-])[ \t\xa0]+|[ \t\xa0]+(?=$|#)",
-        lambda blank: blank[0].replace("\xa0", " ").expandtabs(8),
+        lambda blank: blank[0].replace("\xa0", " ").expandtabs(indent),
         text.rstrip("\x1a"),
     )
     try:
