@@ -26,7 +26,8 @@ local_copy = $(if $(DATA),--config "dataset=$$($(BIN)/python -c 'import json, os
 .PHONY: all install test lint tables reproduce bench
 
 all: $(INSTALLED)
-	$(BIN)/snakemake --cores all $(call overlay,$(EXPERIMENT)) $(call local_copy,$(EXPERIMENT))
+	$(BIN)/snakemake --cores all --rerun-incomplete $(call overlay,$(EXPERIMENT)) \
+		$(call local_copy,$(EXPERIMENT))
 	@echo && cat results/$(EXPERIMENT)/tables/comparison.md
 
 install: $(INSTALLED)

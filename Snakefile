@@ -2,7 +2,7 @@
 
 from snakemake.utils import min_version
 
-min_version("9.11")
+min_version("9.27")
 
 
 configfile: workflow.current_basedir.join("config.yaml").get_path_or_uri(secret_free=True)

@@ -147,7 +147,7 @@ def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list
     launcher = [sys.executable, "-m", "snakemake", "--configfile", str(configfile)]
     if not (options.cores or options.jobs or options.profile or options.workflow_profile):
         launcher += ["--cores", "all"]
-    launcher += ["--snakefile", str(root / "Snakefile")]
+    launcher += ["--rerun-incomplete", "--snakefile", str(root / "Snakefile")]
     if _wait_for([*launcher, *arguments]):
         logs = folder / config.work_dir / experiment.name / "logs"
         raise AttncapError(f"the workflow failed; the cause is above, and each job's log in {logs}")
