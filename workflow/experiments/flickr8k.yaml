@@ -9,6 +9,8 @@ features:
   dino: {kind: grid, source: transformers, network: facebook/dinov2-base, pool_to: 8}
 
 variants:
+  soft:
+    seeds: [1, 2]
   updown:
     seeds: [1, 2, 3]
 
@@ -59,5 +61,5 @@ run:
 report:
   notes:
     - >-
-      Times are wall-clock times of the committed run, in which up to 19 jobs shared one GPU, so
-      they do not compare the variants' costs. Its photos had been squashed to 224 x 224 beforehand.
+      In the results that come with attncap, the photos had been squashed to 224 x 224, and up to 19
+      jobs shared one GPU, so the training times there do not compare the variants' costs.
