@@ -12,6 +12,7 @@ from shared_data import real_data
 from tiny_detector import write_tiny_detector
 
 from attncap.config.checking import merge
+from attncap.stages.decode import decode
 
 pytestmark = pytest.mark.workflow
 
@@ -84,4 +85,18 @@ def test_updown_learns_from_imported_bottom_up_features(tmp_path):
     snakemake(tmp_path, settings, "captions")
     (row,) = json.loads((tmp_path / "results/custom/captions/updown.seed1.json").read_text())
     assert row["image_id"] == names[-1]
-    assert row["caption"] in [made_up[name] for name in names[:8]]
+    assert row["caption"].startswith("this is photo number")
+
+    # Only the imported features tell the training images apart.
+    work, seen = tmp_path / "work" / "custom", tmp_path / "seen.json"
+    decode(
+        model=work / "models" / "updown.seed1.safetensors",
+        dataset=work / "dataset.json",
+        features=[work / "features" / "regions" / "0.h5"],
+        split="train",
+        captions=seen,
+        run=tmp_path / "run.json",
+        attention=tmp_path / "attention.npz",
+    )
+    found = {row["image_id"]: row["caption"] for row in json.loads(seen.read_text())}
+    assert found == {name: made_up[name] for name in names[:8]}

@@ -103,12 +103,14 @@ def detector_files(settings: RegionSettings) -> tuple[Any, Path]:
     try:
         package = importlib.import_module("detectron2")
         from detectron2.config import get_cfg
+        from detectron2.utils.file_io import PathManager
     except ImportError as error:
         raise MissingDependencyError(
             f"regions from source 'detectron2' need detectron2 ({error}). It is not on PyPI: "
             "install it with `micromamba install -c conda-forge detectron2` (or conda), "
             "or choose `source: detr`"
         ) from error
+    PathManager.set_logging(False)  # some iopath releases print a traceback from their event log
     name, weights = settings.detector_name, settings.weights
     path = Path(name).expanduser()
     if settings.from_model_zoo:

@@ -1,0 +1,81 @@
+"""The docs, and the results that they quote, stay true."""
+
+import re
+import runpy
+import shutil
+import sys
+import types
+
+import pytest
+import torch
+import toy
+from running import planned, snakemake
+from shared_data import ROOT
+
+from attncap.config.models import LstmSettings
+from attncap.config.training import DecodingSettings
+from attncap.search import beam_search
+
+update_docs = types.SimpleNamespace(**runpy.run_path(str(ROOT / "scripts" / "update_docs.py")))
+PAGES = update_docs.pages()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_quoted_tables_are_the_committed_ones(page):
+    text = page.read_text("utf-8")
+    assert update_docs.with_current_tables(text) == text, "run `make tables`"
+
+
+def test_a_changed_figure_in_the_readme_would_be_noticed():
+    text = (ROOT / "README.md").read_text("utf-8")
+    changed = re.sub(r"(?m)^(\| soft \| \d+ \| )\d", r"\g<1>0", text)
+    assert changed != text == update_docs.with_current_tables(changed)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text("utf-8")):
+        file, _, anchor = target.partition("#")
+        path = page.parent / file if file else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8"))
+            assert anchor in [re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings]
+
+
+@pytest.mark.workflow
+def test_committed_tables_follow_from_the_committed_scores(tmp_path):
+    committed, copy = ROOT / "results" / "flickr8k", tmp_path / "results" / "flickr8k"
+    shutil.copytree(committed, copy, ignore=shutil.ignore_patterns("tables", "plots", "pictures"))
+    snakemake(tmp_path, {"tables_only": True}, experiment="flickr8k")
+
+    def contents(folder):
+        return {path.name: path.read_text("utf-8") for path in folder.iterdir()}
+
+    assert contents(copy / "tables") == contents(committed / "tables")
+    plots = [{path.name for path in (folder / "plots").iterdir()} for folder in (copy, committed)]
+    assert plots[0] == plots[1]
+
+
+@pytest.mark.workflow
+def test_committed_results_do_not_keep_a_clone_from_training(tmp_path):
+    shutil.copytree(ROOT / "results" / "flickr8k", tmp_path / "results" / "flickr8k")
+    jobs = planned(snakemake(tmp_path, {}, "-n", experiment="flickr8k"))
+    for path in (tmp_path / "results" / "flickr8k" / "scores").iterdir():
+        variant, seed = path.stem.split(".seed")
+        assert ("score", f"variant={variant}, seed={seed}") in jobs
+    assert ("train", "variant=soft, seed=1") in jobs
+
+
+def test_the_example_of_a_new_family_works(monkeypatch):
+    page = (ROOT / "docs" / "adding-a-variant.md").read_text("utf-8")
+    module = types.ModuleType("attncap.models.show_tell")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], module.__dict__)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    model = toy.build_model(LstmSettings(family="show_tell", hidden_size=8), toy.SHAPE).eval()
+
+    features = toy.features(1)
+    ((best,),) = beam_search([model], [features], DecodingSettings())
+    output, _ = toy.teacher_force(model, features, torch.tensor([best.ids]))
+    log_p = output.logits.log_softmax(1)[range(len(best.ids)), best.ids].sum()
+    assert best.score == pytest.approx(log_p.item(), abs=1e-4)
