@@ -1,17 +1,24 @@
 # Paths, and the slices of the config that each rule depends on.
 
 import os
+import functools
+import gc
 import re
 import shlex
 import sys
 from pathlib import Path
 
+from attncap.config import digest
 from attncap.config.data import locate, resolve_source
-from attncap.config.digest import code_digest
 from attncap.config.experiment import load_experiment
 from attncap.config.features import trained_on_coco
 from attncap.errors import ConfigError
 from attncap.report import outputs
+
+# Every dry run and cluster job parses this file. Unfrozen, all that Snakemake has imported would
+# be searched for garbage again and again.
+gc.freeze()
+code_digest = functools.cache(digest.code_digest)
 
 ROOT = Path(workflow.basedir)
 ENVIRONMENT = str(ROOT / "envs" / "cpu.yaml")
