@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import tempfile
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from timing import alternate
 
 from attncap import runtime
 from attncap.config.features import GridSettings, describe
 from attncap.data.dataset import Dataset, Example
 from attncap.features.grids import GridExtractor
+from attncap.features.store import write_shard
 from attncap.stages.features import extract, fetch
 
 SETTINGS = GridSettings()
@@ -37,33 +40,39 @@ def write_photos(folder: Path) -> None:
         )
 
 
-def bare_rate(device: str, threads: int, seconds: float = 3.0) -> float:
-    """Images a second for the stage's own network on a ready tensor, in its fastest arrangement."""
+def steady_rates(folder: Path, device: str, threads: int) -> dict[str, float]:
+    """Images a second from JPEG files to a shard, and for the same network on a ready tensor.
+
+    They take many short turns, since a shared machine's speed drifts by more than their difference.
+    """
     runtime.keep_freed_memory()
     place = runtime.choose_device(device)
     extractor = GridExtractor(SETTINGS, place)
     network, side = extractor.backbone, SETTINGS.image_size
+    images = 12 * threads * extractor.batch_size
+    paths = [folder / f"{number % DISTINCT_PHOTOS}.jpg" for number in range(images)]
 
-    def rate(size: int, duration: float) -> float:
+    def stage() -> None:
+        write_shard(folder / "0.h5", SETTINGS, enumerate(extractor.stream(paths, threads)), images)
+
+    def bare(workers: int, size: int) -> Callable[[], None]:
         pixels = torch.randn(size, side, side, 3, device=place).permute(0, 3, 1, 2)
-        done, start = 0, time.perf_counter()
-        with torch.inference_mode(), runtime.autocast(place, network.dtype):
-            while time.perf_counter() - start < duration:
-                network.forward(pixels)[0, 0, 0, 0].item()  # waits for the device
-                done += size
-        return done / (time.perf_counter() - start)
 
-    # Either every thread has a batch of its own, or all share a larger one.
-    arrangements = [(1, threads, 4 * extractor.batch_size)]
+        def forward(_: int) -> None:
+            torch.set_num_threads(threads // workers)
+            with torch.inference_mode(), runtime.autocast(place, network.dtype):
+                network.forward(pixels)
+
+        pool = ThreadPoolExecutor(workers)
+        return lambda: list(pool.map(forward, range(images // size)))
+
+    # Either all threads share a larger batch, or each has one of its own.
+    sides = {"stage": stage, "shared": bare(1, 4 * extractor.batch_size)}
     if place.type == "cpu":
-        arrangements.append((threads, 1, extractor.batch_size))
-    rates = []
-    for workers, each, size in arrangements:
-        torch.set_num_threads(each)
-        with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(rate, [size] * workers, [0.5] * workers))
-            rates.append(sum(pool.map(rate, [size] * workers, [seconds] * workers)))
-    return max(rates)
+        sides["apart"] = bare(threads, extractor.batch_size)
+    times = alternate(sides, place, rounds=15, per=images)
+    rates = {name: 1 / own["median_s"] for name, own in times.items()}
+    return {"stage": rates.pop("stage"), "bare": max(rates.values())}
 
 
 def _private_megabytes() -> float:
@@ -106,20 +115,18 @@ def measure(device: str | torch.device = "cpu", images: int | None = None) -> di
         folder = Path(name)
         write_photos(folder)
         fetch(SETTINGS, folder / "fetched.json")
-        before = _in_new_process(bare_rate, device, threads)
+        rates = _in_new_process(steady_rates, folder, device, threads)
         small, large = (
             _in_new_process(run_stage, folder, count, device, threads)
             for count in (images, 10 * images)
         )
-        bare = (before + _in_new_process(bare_rate, device, threads)) / 2
-    stage = large["images"] / large["seconds"]
     return {
         "features": describe(SETTINGS),
         "device": device,
         "threads": threads,
-        "bare_images_per_second": bare,
-        "stage_images_per_second": stage,
-        "share_of_bare": stage / bare,
+        "bare_images_per_second": rates["bare"],
+        "stage_images_per_second": rates["stage"],
+        "share_of_bare": rates["stage"] / rates["bare"],
         "runs": [small, large],
         "time_growth": large["seconds"] / small["seconds"],
         "memory_growth": large["peak_private_mb"] / small["peak_private_mb"],

@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,14 +35,25 @@ def parameters(ours: nn.Module, theirs: nn.Module | None) -> dict[str, int]:
     return counts
 
 
-def add_shares(sides: Figures, flops: float, rates: dict[str, float]) -> Figures:
-    """Both sides are credited with the same arithmetic: ours, which has no work on padding."""
-    for name, side in sides.items():
-        side["share_of_product_rate"] = flops / side["median_s"] / rates[name]
-    return {**sides, "gflop": flops / 1e9}
+def time_models(
+    sides: dict[str, Callable[[], None]],
+    dtypes: dict[str, torch.dtype],
+    device: torch.device,
+    per: int,
+) -> Figures:
+    """Every side is credited with the first one's arithmetic, which has no work on padding."""
+    before = {dtype: product_rate(device, dtype) for dtype in set(dtypes.values())}
+    times = alternate(sides, device, ROUNDS, per)
+    # The better of two readings, so that a slow moment does not flatter the shares.
+    rates = {dtype: max(rate, product_rate(device, dtype)) for dtype, rate in before.items()}
+    flops = count_flops(next(iter(sides.values()))) / per
+    for name, side in times.items():
+        side["share_of_product_rate"] = flops / side["median_s"] / rates[dtypes[name]]
+    named = {str(dtype).removeprefix("torch."): rate / 1e9 for dtype, rate in rates.items()}
+    return {**times, "gflop": flops / 1e9, "product_gflops": named}
 
 
-def train(ours: Ours, peer: Peer | None, rates: dict[torch.dtype, float]) -> Figures:
+def train(ours: Ours, peer: Peer | None) -> Figures:
     steps = 20 if ours.device.type == "cuda" else 2
     examples, default = make_examples(steps * BATCH_IMAGES), compute_dtype("auto", ours.device)
     dtypes = {"ours_fp32": torch.float32, "ours_default": default}
@@ -51,12 +63,11 @@ def train(ours: Ours, peer: Peer | None, rates: dict[torch.dtype, float]) -> Fig
         dtypes |= {"peer_fp32": torch.float32, "peer_autocast": default}
         sides["peer_fp32"], theirs = peer.trainer(examples, torch.float32)
         sides["peer_autocast"] = peer.trainer(examples, default)[0]
-    times = alternate(sides, ours.device, ROUNDS, per=steps)
-    figures = add_shares(times, count_flops(fp32) / steps, {n: rates[d] for n, d in dtypes.items()})
+    figures = time_models(sides, dtypes, ours.device, per=steps)
     return figures | {"parameters": parameters(model, theirs)}
 
 
-def beam(variant: str, ours: Ours, peer: Peer | None, rate: float) -> Figures:
+def beam(variant: str, ours: Ours, peer: Peer | None) -> Figures:
     images = 512 if ours.device.type == "cuda" else 128
     (decode, model), theirs, tried = ours.decoder(variant, images), None, {}
     sides = {"ours": decode}
@@ -66,10 +77,9 @@ def beam(variant: str, ours: Ours, peer: Peer | None, rate: float) -> Figures:
         for size in (images // 8, images // 4, images // 2, images):
             tried[size] = size / seconds(partial(their_decode, size, size), ours.device)
         sides["peer"] = partial(their_decode, images, max(tried, key=tried.__getitem__))
-    times = alternate(sides, ours.device, ROUNDS, per=images)
-    for side in times.values():
-        side["images_per_second"] = 1 / side["median_s"]
-    figures = add_shares(times, count_flops(decode) / images, dict.fromkeys(sides, rate))
+    figures = time_models(sides, dict.fromkeys(sides, torch.float32), ours.device, per=images)
+    for name in sides:
+        figures[name]["images_per_second"] = 1 / figures[name]["median_s"]
     return figures | {"parameters": parameters(model, theirs), "peer_rate_by_batch_size": tried}
 
 
@@ -137,15 +147,14 @@ def main() -> None:
     device = choose_device(options.device)
     keep_freed_memory()  # as every stage does; in one process the peer gains from it too
     machine = hardware(device)
-    rates = {d: product_rate(device, d) for d in {torch.float32, compute_dtype("auto", device)}}
     results: Figures = {}
     with tempfile.TemporaryDirectory() as name:
         store = workloads.write_regions(Path(name) / "regions.h5", 512)
         ours, peer = Ours(store, device), options.peer and Peer(options.peer, store, device)
         parts = {
-            "train": partial(train, ours, peer, rates),
-            "beam_updown": partial(beam, "updown", ours, peer, rates[torch.float32]),
-            "beam_transformer": partial(beam, "transformer", ours, peer, rates[torch.float32]),
+            "train": partial(train, ours, peer),
+            "beam_updown": partial(beam, "updown", ours, peer),
+            "beam_transformer": partial(beam, "transformer", ours, peer),
             "cider": partial(cider, peer, Path(name)),
             "input": partial(scale.measure, device.type),
             "extraction": partial(extraction.measure, device),
@@ -158,7 +167,6 @@ def main() -> None:
     report = {
         "hardware": machine,
         "peer_commit": peer and peer.commit,
-        "product_gflops": {str(d).removeprefix("torch."): rate / 1e9 for d, rate in rates.items()},
         "ratios": ratios(results),
         **results,
     }

@@ -18,7 +18,7 @@ from attncap.config.files import workflow_folder
 from attncap.data.dataset import Dataset
 from attncap.model_file import ModelFile
 
-VALIDATION_IMAGES = 20
+VALIDATION_IMAGES = 2
 
 
 def private_megabytes(process: int) -> float:
@@ -27,11 +27,11 @@ def private_megabytes(process: int) -> float:
     return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
 
 
-def one_epoch(images: int, device: str, preset: str = "small") -> dict[str, Any]:
+def train(images: int, device: str, preset: str = "small", epochs: int = 1) -> dict[str, Any]:
     """The train stage in a process of its own, on generated 36 x 2048 regions."""
     # A fixed vocabulary keeps the model the same at every size.
     defaults = {
-        "training": {"epochs": 1, "min_steps": 0},
+        "training": {"epochs": epochs, "min_steps": 0},
         "vocabulary": {"min_count": 1, "size": 2500},
     }
     settings = recipe("updown", preset=preset, defaults=defaults)
@@ -55,19 +55,23 @@ def one_epoch(images: int, device: str, preset: str = "small") -> dict[str, Any]
             while job.poll() is None:
                 peak = max(peak, private_megabytes(job.pid))
                 time.sleep(0.1)
-        (epoch,) = ModelFile.load(folder / "model").header.training["epochs"]
+        record = ModelFile.load(folder / "model").header.training
+        waited = sum(epoch["waited_seconds"] for epoch in record["epochs"])
         return {
             "images": images,
             "features_mb": (folder / "0.h5").stat().st_size / 2**20,
-            "epoch_s": epoch["seconds"],
-            "share_waiting_for_data": epoch["waited_seconds"] / epoch["seconds"],
+            "epochs": epochs,
+            "epoch_s": record["seconds"] / epochs,
+            "share_waiting_for_data": waited / record["seconds"],
             "peak_private_mb": peak,
         }
 
 
 def measure(device: str) -> dict[str, Any]:
-    images = 2000 if device == "cuda" else 600
-    small, large = one_epoch(images, device), one_epoch(10 * images, device)
+    images = 2000 if device == "cuda" else 400
+    # Equal numbers of steps, since cached kernels and the allocator's pools grow over the first
+    # few hundred, whatever the data.
+    small, large = train(images, device, epochs=10), train(10 * images, device)
     return {"runs": [small, large], "time_growth": large["epoch_s"] / small["epoch_s"]}
 
 
@@ -100,4 +104,4 @@ if __name__ == "__main__":
     parser.add_argument("--images", type=int, default=113_287)
     parser.add_argument("--preset", default="tiny")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    print(json.dumps(one_epoch(**vars(parser.parse_args())), indent=1))
+    print(json.dumps(train(**vars(parser.parse_args())), indent=1))

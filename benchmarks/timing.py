@@ -40,13 +40,13 @@ def summary(times: list[float]) -> dict[str, Any]:
 
 
 def product_rate(device: torch.device, dtype: torch.dtype) -> float:
-    """FLOP/s of a large square product, by the faster of PyTorch's default and our own layer."""
+    """The most FLOP/s that a large square product reaches, by PyTorch's default or our layer."""
     size = 8192 if device.type == "cuda" else 2048
     layer = Linear(size, size, bias=False, device=device)
     x, weight = torch.randn(size, size, device=device, dtype=dtype), layer.weight.detach().to(dtype)
     with fixed_weights(), autocast(device, dtype):
         found = alternate({"default": lambda: x @ weight.T, "ours": lambda: layer(x)}, device, 9)
-    return 2 * size**3 / min(side["median_s"] for side in found.values())
+    return 2 * size**3 / min(side["min_s"] for side in found.values())
 
 
 def hardware(device: torch.device) -> dict[str, Any]:
