@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from timing import alternate
+from timing import alternate, private_megabytes
 
 from attncap import runtime
 from attncap.config.features import GridSettings, describe
@@ -75,12 +75,6 @@ def steady_rates(folder: Path, device: str, threads: int) -> dict[str, float]:
     return {"stage": rates.pop("stage"), "bare": max(rates.values())}
 
 
-def _private_megabytes() -> float:
-    """Linux's count of memory that no file backs."""
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
-
-
 def run_stage(folder: Path, images: int, device: str, threads: int) -> dict[str, float]:
     """The whole stage, loading the network included. Importing the libraries is left out."""
     import timm  # noqa: F401
@@ -96,7 +90,7 @@ def run_stage(folder: Path, images: int, device: str, threads: int) -> dict[str,
     with ThreadPoolExecutor(1) as pool:
         job, peak = pool.submit(timed), 0.0
         while not job.done():
-            peak = max(peak, _private_megabytes())
+            peak = max(peak, private_megabytes(os.getpid()))
             time.sleep(0.05)
     return {"images": images, "seconds": job.result(), "peak_private_mb": peak}
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from timing import alternate
+from timing import alternate, private_megabytes
 from workloads import make_examples, recipe, write_regions
 
 from attncap.config.files import workflow_folder
@@ -19,12 +19,6 @@ from attncap.data.dataset import Dataset
 from attncap.model_file import ModelFile
 
 VALIDATION_IMAGES = 2
-
-
-def private_megabytes(process: int) -> float:
-    """Linux's count of memory that no file backs."""
-    lines = Path(f"/proc/{process}/status").read_text().splitlines()
-    return sum(int(line.split()[1]) for line in lines if line.startswith("RssAnon")) / 1024
 
 
 def train(images: int, device: str, preset: str = "small", epochs: int = 1) -> dict[str, Any]:

@@ -226,3 +226,8 @@ def _rules() -> list[Rule]:
         ),
         rule(f"[{_SYMBOLS}]"),
     ]
+
+
+def spaced_tokens(text: str) -> str:
+    """The tokens as one string, which is how scorers and training take them."""
+    return " ".join(tokenise(text))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import islice
 
-from attncap.data.tokens import tokenise
+from attncap.data.tokens import spaced_tokens
 from attncap.errors import InputError
 from attncap.metrics.fast import FastScorer
 from attncap.metrics.official import official_scores, official_tokens
@@ -73,4 +73,4 @@ def signature(
 
 
 def _fast_tokens(captions: Sequence[str]) -> list[str]:
-    return [" ".join(tokenise(caption)) for caption in captions]
+    return [spaced_tokens(caption) for caption in captions]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from attncap.config.training import DecodingSettings
 from attncap.data.dataset import Example
-from attncap.data.tokens import tokenise
+from attncap.data.tokens import spaced_tokens
 from attncap.data.vocabulary import Vocabulary
 from attncap.decoding import caption_images
 from attncap.metrics.fast import FastScorer
@@ -24,7 +24,7 @@ class Validation:
     ) -> None:
         self.source, self.vocabulary, self.settings, self.team = source, vocabulary, settings, team
         self.ids = [example.id for example in examples]
-        self.scorer = FastScorer([[_tokens(text) for text in e.references] for e in examples])
+        self.scorer = FastScorer([[spaced_tokens(text) for text in e.references] for e in examples])
 
     def captions(self, model: Decoder) -> list[str]:
         team, captions = self.team, [""] * len(self.ids)
@@ -35,9 +35,7 @@ class Validation:
         return captions
 
     def __call__(self, model: Decoder) -> dict[str, float]:
-        scores = self.scorer.score([_tokens(caption) for caption in self.captions(model)]).corpus
+        scores = self.scorer.score(
+            [spaced_tokens(caption) for caption in self.captions(model)]
+        ).corpus
         return {name: float(value) for name, value in scores.items() if value is not None}
-
-
-def _tokens(text: str) -> str:
-    return " ".join(tokenise(text))

@@ -39,9 +39,9 @@ class CaptionedImage:
         """Each caption as space-separated tokens: the file's own, or else the scorer's."""
         if self.tokenised is not None:
             return self.tokenised
-        from attncap.data.tokens import tokenise
+        from attncap.data.tokens import spaced_tokens
 
-        return [" ".join(tokenise(caption)) for caption in self.captions]
+        return [spaced_tokens(caption) for caption in self.captions]
 
 
 @dataclass
