@@ -10,7 +10,7 @@ DEVICE ?= cpu
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-CODE := src tests benchmarks scripts workflow
+CODE := src tests benchmarks examples scripts workflow
 # Experiments with scores on disk, and with scores in git.
 SCORED = $(filter scenes $(basename $(notdir $(wildcard workflow/experiments/*.yaml))), \
 	$(patsubst results/%/scores,%,$(wildcard results/*/scores)))

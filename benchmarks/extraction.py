@@ -16,12 +16,12 @@ import torch
 from PIL import Image
 from timing import alternate, private_megabytes
 
-from attncap import runtime
-from attncap.config.features import GridSettings, describe
+from attncap.config.features import GridSettings
 from attncap.data.dataset import Dataset, Example
-from attncap.features.grids import GridExtractor
+from attncap.features.extractor import build_extractor
 from attncap.features.store import write_shard
 from attncap.stages.features import extract, fetch
+from attncap.util import runtime
 
 SETTINGS = GridSettings()
 PHOTO_SIZE = (640, 480)
@@ -47,8 +47,8 @@ def steady_rates(folder: Path, device: str, threads: int) -> dict[str, float]:
     """
     runtime.keep_freed_memory()
     place = runtime.choose_device(device)
-    extractor = GridExtractor(SETTINGS, place)
-    network, side = extractor.backbone, SETTINGS.image_size
+    extractor = build_extractor(SETTINGS, place)
+    network, side = extractor.networks[0], SETTINGS.image_size
     images = 12 * threads * extractor.batch_size
     paths = [folder / f"{number % DISTINCT_PHOTOS}.jpg" for number in range(images)]
 
@@ -115,7 +115,7 @@ def measure(device: str | torch.device = "cpu", images: int | None = None) -> di
             for count in (images, 10 * images)
         )
     return {
-        "features": describe(SETTINGS),
+        "features": SETTINGS.describe(),
         "device": device,
         "threads": threads,
         "bare_images_per_second": rates["bare"],

@@ -18,7 +18,7 @@ from workloads import BATCH_IMAGES, BEAM, MAX_LENGTH, WIDTH, WORDS, word_numbers
 
 from attncap.data.dataset import Example
 from attncap.features.store import FeatureStore
-from attncap.runtime import autocast
+from attncap.util.runtime import autocast
 
 SIZES = {
     "updown": {"rnn_size": 1024, "input_encoding_size": 1024, "num_layers": 2},

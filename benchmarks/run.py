@@ -18,9 +18,9 @@ from timing import alternate, hardware, product_rate, seconds
 from torch import nn
 from workloads import BATCH_IMAGES, CAPTIONS, MAX_LENGTH, Ours, count_flops, make_examples
 
-from attncap.files import write_json
 from attncap.metrics.reward import CiderReward
-from attncap.runtime import choose_device, compute_dtype, keep_freed_memory
+from attncap.util.files import write_json
+from attncap.util.runtime import choose_device, compute_dtype, keep_freed_memory
 
 PARTS = ("train", "beam_updown", "beam_transformer", "cider", "input", "extraction", "dry_run")
 ROUNDS = 5

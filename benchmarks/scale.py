@@ -16,7 +16,7 @@ from workloads import make_examples, recipe, write_regions
 
 from attncap.config.files import workflow_folder
 from attncap.data.dataset import Dataset
-from attncap.model_file import ModelFile
+from attncap.models.file import ModelFile
 
 VALIDATION_IMAGES = 2
 

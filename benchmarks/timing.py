@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from attncap.models.machinery import Linear, fixed_weights
-from attncap.runtime import autocast, has_bfloat16
+from attncap.models.ops import Linear, fixed_weights
+from attncap.util.runtime import autocast, has_bfloat16
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:

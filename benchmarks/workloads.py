@@ -17,11 +17,12 @@ from attncap.config.models import Shape
 from attncap.config.training import DecodingSettings, Recipe
 from attncap.data.dataset import Example
 from attncap.data.vocabulary import END, FIRST_WORD, Vocabulary
-from attncap.decoding import caption_images
 from attncap.features.store import FeatureStore, ImageFeatures, write_shard
-from attncap.models import Decoder, build_model
+from attncap.inference.decoding import caption_images
+from attncap.models.building import build_model
+from attncap.models.decoder import Decoder
 from attncap.models.inputs import FeatureSource
-from attncap.models.machinery import plain_paths
+from attncap.models.ops import plain_paths
 from attncap.training.batches import TrainingSet
 from attncap.training.objectives import CrossEntropy
 from attncap.training.optimisation import Updater

@@ -2,6 +2,7 @@
 
 <!-- table: results/flickr8k/tables/ablation.md -->        the whole file
 <!-- rows: results/flickr8k/tables/comparison.md -->       its measured rows alone
+<!-- code: examples/own_family/experiment.yaml -->         the file as a block of code
 <!-- end -->
 """
 
@@ -9,7 +10,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-BLOCK = re.compile(r"(<!-- (table|rows): (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+BLOCK = re.compile(r"(<!-- (table|rows|code): (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def pages() -> list[Path]:
@@ -20,6 +21,8 @@ def with_current_tables(page: str) -> str:
     def fill(block: re.Match[str]) -> str:
         opening, kind, path, closing = block.groups()
         text = (ROOT / path).read_text("utf-8").strip()
+        if kind == "code":
+            text = f"```{Path(path).suffix[1:]}\n{text}\n```"
         if kind == "rows":
             table = next(part for part in text.split("\n\n") if part.startswith("|"))
             text = "\n".join(row for row in table.splitlines() if "published" not in row.lower())

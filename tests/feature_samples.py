@@ -33,7 +33,7 @@ def write_dataset(folder, examples):
 
 @cache
 def _extractor(kind, text):
-    from attncap.features.extractors import build_extractor
+    from attncap.features.extractor import build_extractor
 
     return build_extractor(kind.model_validate_json(text), "cpu")
 

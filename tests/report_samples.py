@@ -12,7 +12,7 @@ from attncap.data.attention import Attention, save_attention
 from attncap.data.dataset import Dataset, Example
 from attncap.data.scenes import COLOURS, load_truth, write_scenes
 from attncap.metrics.fast import FastScorer
-from attncap.metrics.record import ScoreRecord
+from attncap.metrics.score_file import ScoreRecord
 from attncap.metrics.statistics import ImageStatistics
 
 SIGNATURE = "scorer:fast|split:test|features:grid|beam:3"

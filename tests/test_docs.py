@@ -3,18 +3,11 @@
 import re
 import runpy
 import shutil
-import sys
 import types
 
 import pytest
-import torch
-import toy
 from running import planned, snakemake
 from shared_data import ROOT
-
-from attncap.config.models import LstmSettings
-from attncap.config.training import DecodingSettings
-from attncap.search import beam_search
 
 update_docs = types.SimpleNamespace(**runpy.run_path(str(ROOT / "scripts" / "update_docs.py")))
 PAGES = update_docs.pages()
@@ -67,15 +60,7 @@ def test_committed_results_do_not_keep_a_clone_from_training(tmp_path):
     assert ("train", "variant=soft, seed=1") in jobs
 
 
-def test_the_example_of_a_new_family_works(monkeypatch):
-    page = (ROOT / "docs" / "adding-a-variant.md").read_text("utf-8")
-    module = types.ModuleType("attncap.models.show_tell")
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], module.__dict__)
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    model = toy.build_model(LstmSettings(family="show_tell", hidden_size=8), toy.SHAPE).eval()
-
-    features = toy.features(1)
-    ((best,),) = beam_search([model], [features], DecodingSettings())
-    output, _ = toy.teacher_force(model, features, torch.tensor([best.ids]))
-    log_p = output.logits.log_softmax(1)[range(len(best.ids)), best.ids].sum()
-    assert best.score == pytest.approx(log_p.item(), abs=1e-4)
+def test_the_manual_quotes_the_example_as_it_is():
+    page = (ROOT / "docs" / "your-own-code.md").read_text("utf-8")
+    quoted = re.findall(r"<!-- code: (\S+) -->", page)
+    assert {ROOT / path for path in quoted} == set((ROOT / "examples" / "own_family").glob("*.*"))

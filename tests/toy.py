@@ -12,7 +12,8 @@ from attncap.config.models import Shape
 from attncap.data.dataset import Dataset, Example
 from attncap.data.vocabulary import END, FIRST_WORD, PAD
 from attncap.features.store import ImageFeatures, write_shard
-from attncap.models import Features, build_model
+from attncap.models.building import build_model
+from attncap.models.decoder import Features
 from attncap.training.batches import Batch, Captions
 
 SHAPE = Shape(vocabulary=12, width=10, grid=(2, 3), saliency_width=8)

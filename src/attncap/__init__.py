@@ -3,17 +3,24 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from attncap import _old_names  # noqa: F401
+
 if TYPE_CHECKING:
-    from attncap.captioner import Captioner
+    from attncap.config.registry import register
+    from attncap.inference.captioner import Captioner
     from attncap.metrics.scoring import score
 
-__all__ = ["Captioner", "score"]
+__all__ = ["Captioner", "register", "score"]
 
-_HOMES = {"Captioner": "attncap.captioner", "score": "attncap.metrics.scoring"}
+_HOMES = {
+    "Captioner": "inference.captioner",
+    "register": "config.registry",
+    "score": "metrics.scoring",
+}
 
 
 def __getattr__(name: str) -> Any:
     # Imported on first use, so that the Snakefile and `--help` never wait for torch.
     if name not in _HOMES:
         raise AttributeError(f"module 'attncap' has no attribute '{name}'")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(f"attncap.{_HOMES[name]}"), name)

@@ -46,6 +46,7 @@ def packaged(name):
         (variant(follows="mine"), "mine -> mine"),
         (variant(model={"family": "rnn"}), "'rnn' is not one of"),
         (variant(extends="soft", features="saliency"), "is of kind saliency"),
+        (variant(extends="transformer_sca", features="regions"), "needs grid"),
         (variant(extends="soft", features="vgg"), "no feature set is called 'vgg'"),
         (variant(extends="transformer", model={"heads": 7}), "a multiple of heads"),
         (
@@ -191,9 +192,8 @@ def test_an_unusable_config_file_is_named(text, message, tmp_path):
         read_config(tmp_path / "a.yaml")
 
 
-def test_every_digested_file_exists():
-    for patterns in digest.SOURCES.values():
-        assert all(list(digest.PACKAGE.glob(pattern)) for pattern in patterns)
+def test_every_exemption_from_the_digests_exists():
+    assert all(list(digest.PACKAGE.glob(pattern)) for pattern in digest.EXEMPT)
 
 
 @pytest.mark.parametrize(
@@ -207,14 +207,19 @@ def test_every_digested_file_exists():
         ("models/updown.py", "m.tanh()", "m", {"updown"}),
         ("models/arnet.py", ".square()", ".abs()", {"updown"}),
         ("models/layers.py", ".relu()", ".tanh()", {"updown", "transformer"}),
+        ("models/inputs.py", "numpy(values)", "numpy(-values)", {"updown", "transformer"}),
+        ("stages/train.py", "shape, seed)", "shape, seed + 1)", {"updown", "transformer"}),
         ("training/optimisation.py", "share = 1.0", "share = 0.5", {"updown", "transformer"}),
     ],
 )
 def test_only_code_that_decides_a_model_retrains_it(file, old, new, rerun, tmp_path, monkeypatch):
-    before = {family: digest.code_digest("train", family) for family in ("updown", "transformer")}
+    def code(family):
+        return digest.code_digest("train", None, digest.PACKAGE / "models" / f"{family}.py")
+
+    before = {family: code(family) for family in ("updown", "transformer")}
     copy = shutil.copytree(digest.PACKAGE, tmp_path / "attncap")
     text = (copy / file).read_text()
     assert old in text
     (copy / file).write_text(text.replace(old, new, 1))
     monkeypatch.setattr(digest, "PACKAGE", copy)
-    assert {f for f, own in before.items() if digest.code_digest("train", f) != own} == rerun
+    assert {f for f, own in before.items() if code(f) != own} == rerun

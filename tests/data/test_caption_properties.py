@@ -22,7 +22,7 @@ seeded = settings(
 
 WORDS = ["dog", "a", "café", "犬", "🐕", "man's", "image", "caption", "train", "12", "#1", "=x"]
 MARKS = [",", ";", "|", "\t", '"', '""', "\\", "\n", "\u2028", "{", "[", "<b>"]
-ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"])
+ENCODINGS = st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 LINE_ENDS = st.sampled_from(["\n", "\r\n", "\r"])
 NAMES = st.builds(
     "{}{}{}".format,

@@ -8,11 +8,12 @@ from types import SimpleNamespace
 import pytest
 from coco_archives import build_archives, serve
 
-from attncap.config.data import DatasetSettings, SourceSettings, locate
+from attncap.config.data import DatasetSettings, SourceSettings
 from attncap.data import download as download_module
 from attncap.data.archives import unpack
 from attncap.data.dataset import Dataset
 from attncap.data.download import fetch
+from attncap.data.location import locate
 from attncap.errors import InputError
 from attncap.stages.data import download, prepare
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from attncap.config.data import DatasetSettings, Location, SourceSettings, locate, resolve_source
+from attncap.config.data import DatasetSettings, SourceSettings, resolve_source
+from attncap.data.location import Location, locate
 from attncap.errors import ConfigError
 
 DOWNLOADS = Path("downloads")

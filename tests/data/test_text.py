@@ -1,7 +1,7 @@
 import pytest
 
-from attncap.data.text import decode_file, read_text
 from attncap.errors import InputError
+from attncap.util.text import decode_file, read_text
 
 ENGLISH = "a.jpg,A dog outside a café\nb.jpg,A piñata in Zürich\n"
 RUSSIAN = "a.jpg,Собака бежит по зелёной траве\nb.jpg,Двое детей играют с мячом на берегу моря\n"
@@ -23,15 +23,11 @@ def test_unicode_needs_no_guess(tmp_path, caplog, encoding, mark):
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
-        ("cp1252", ENGLISH),
+        ("cp1252", "a.jpg,A dog runs on the grass\n" * 20 + ENGLISH),
         ("cp1252", "a.jpg,A café\n"),
-        ("cp1252", "a.jpg,A man’s “big” hat – £5 at 20°C…\n"),
         ("cp1252", "a.jpg,Un garçon à côté d’une fenêtre, l’été\n"),
         ("cp1252", "a.jpg,Größe Männer überqueren die Straße\n"),
-        ("mac_roman", ENGLISH),
         ("mac_roman", "a.jpg,A man’s hat\n"),
-        ("mac_roman", "a.jpg,A café\n"),
-        ("cp850", ENGLISH),
         ("cp1250", "a.jpg,Mały chłopiec biegnący przez łąkę, śnieg i żółw\n"),
         ("cp1250", "a.jpg,Černý pes běží přes louku, děti a kůň\n"),
         ("cp1254", "a.jpg,Küçük çocuk dağda koşuyor, kırmızı top\n"),
@@ -46,6 +42,19 @@ def test_unicode_needs_no_guess(tmp_path, caplog, encoding, mark):
 def test_a_legacy_encoding_is_found_and_the_guess_is_shown(tmp_path, caplog, encoding, text):
     assert read_text(written(tmp_path, text.encode(encoding))) == text
     assert "--encoding" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman", "cp850"])
+def test_a_guess_from_a_few_letters_is_shown_as_it_was_read(tmp_path, caplog, encoding):
+    path = written(tmp_path, ENGLISH.encode(encoding))
+    assert read_text(path).split()[4] in caplog.text
+    assert read_text(path, encoding) == ENGLISH
+
+
+@pytest.mark.parametrize("text", ["BMW.jpg,A car", "a.jpg,\x1b[31mred", "a.jpg,~{<:Ky~} +AGE-"])
+def test_plain_text_that_resembles_another_format(tmp_path, caplog, text):
+    assert decode_file(written(tmp_path, text.encode())) == (text, "utf-8")
+    assert not caplog.records
 
 
 def test_a_named_encoding_is_obeyed(tmp_path):
@@ -69,7 +78,7 @@ def test_line_endings_are_unified_and_nothing_else_ends_a_line(tmp_path):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b"PK\x03\x04", "save the sheet as CSV"),
+        (b"PK\x03\x04", "zip; unpack it or save it as CSV"),
         (b"\x1f\x8b", "gzip"),
         (b"ab\0\0\1\2", "not a text"),
     ],

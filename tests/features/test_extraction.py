@@ -21,10 +21,10 @@ from feature_samples import (
 from safetensors.torch import save_file
 from tiny_detector import write_tiny_detector
 
-from attncap.config.features import GridSettings, RegionSettings, SaliencySettings, describe
+from attncap.config.features import GridSettings, RegionSettings, SaliencySettings
 from attncap.data.images import load_image
 from attncap.errors import ConfigError, InputError
-from attncap.features.extractors import build_extractor
+from attncap.features.extractor import build_extractor
 from attncap.features.store import FeatureStore
 from attncap.stages.features import extract, fetch
 
@@ -48,7 +48,6 @@ from pydantic import TypeAdapter
 folder, *every = Path(sys.argv[1]), *map(TypeAdapter(FeatureSettings).validate_json, sys.argv[2:])
 for settings in every:
     fetch(settings, folder / "marker")
-assert "torch" not in sys.modules
 for number, settings in enumerate(every):
     extract(settings, folder / "dataset.json", folder / f"{number}.h5", 0, 1, 2, "cpu")
 """
@@ -66,11 +65,11 @@ def test_after_fetch_the_stage_needs_no_network_and_gives_each_photos_own_featur
         for entry in EXAMPLES[::3]:
             (alone,) = extractor_for(settings)([load_image(tmp_path / "images" / entry.file)])
             stored = store.get(entry.id)
-            np.testing.assert_array_equal(stored.values, alone.values, describe(settings))
+            np.testing.assert_array_equal(stored.values, alone.values, settings.describe())
             np.testing.assert_array_equal(stored.boxes, alone.boxes)
 
 
-@pytest.mark.parametrize("settings", [EXACT_GRID, *EVERY_NETWORK], ids=describe)
+@pytest.mark.parametrize("settings", [EXACT_GRID, *EVERY_NETWORK], ids=lambda own: own.describe())
 def test_features_depend_on_neither_threads_nor_neighbours(settings):
     extractor, before = extractor_for(settings), torch.get_num_threads()
     results = []

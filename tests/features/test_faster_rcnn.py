@@ -11,8 +11,8 @@ from tiny_detector import CONFIG, write_tiny_detector
 
 from attncap.config.features import RegionSettings
 from attncap.errors import ConfigError, InputError, MissingDependencyError
-from attncap.features import faster_rcnn
-from attncap.features.extractors import build_extractor
+from attncap.features.extractor import build_extractor
+from attncap.features.sources import detectron2 as faster_rcnn
 from attncap.stages.features import fetch
 
 

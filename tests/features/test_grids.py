@@ -11,8 +11,8 @@ from safetensors.torch import save_file
 
 from attncap.config.features import GridSettings
 from attncap.errors import ConfigError, InputError
-from attncap.features.extractors import build_extractor
-from attncap.features.weights import transformers_folder
+from attncap.features.extractor import build_extractor
+from attncap.features.hub import transformers_folder
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 

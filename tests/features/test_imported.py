@@ -8,7 +8,7 @@ from shared_data import real_data
 from attncap.config.features import RegionSettings
 from attncap.data.images import load_image
 from attncap.errors import InputError
-from attncap.features.imported import read_tsv
+from attncap.features.sources.imported import read_tsv
 from attncap.features.store import FeatureStore
 from attncap.stages.features import extract
 

@@ -11,9 +11,9 @@ from torchvision.ops import box_convert, box_iou, roi_align
 
 from attncap.config.features import RegionSettings
 from attncap.data.images import load_image
-from attncap.features.extractors import build_extractor
-from attncap.features.regions import pool_boxes
-from attncap.features.weights import transformers_folder
+from attncap.features.extractor import build_extractor
+from attncap.features.hub import transformers_folder
+from attncap.features.pooling import pool_boxes
 
 DETR = RegionSettings(backbone=EXACT_GRID, detector_size=128, precision="fp32")
 

@@ -10,8 +10,8 @@ from shared_data import real_data
 
 from attncap.config.features import SaliencySettings
 from attncap.errors import InputError
+from attncap.features.hub import transformers_folder
 from attncap.features.store import FeatureStore
-from attncap.features.weights import transformers_folder
 from attncap.stages.features import extract
 
 

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
-from attncap.config.features import FeatureSettings, describe, trained_on_coco
+from attncap.config.features import FeatureSettings
 
 parse = TypeAdapter(FeatureSettings).validate_python
 GRID = {"kind": "grid"}
@@ -64,5 +64,5 @@ def test_keys_left_by_another_source_change_nothing():
 )
 def test_signature_overlap_and_round_trip(values, name, saw_coco):
     settings = parse(values)
-    assert (describe(settings), trained_on_coco(settings)) == (name, saw_coco)
+    assert (settings.describe(), settings.saw_coco()) == (name, saw_coco)
     assert TypeAdapter(FeatureSettings).validate_json(settings.model_dump_json()) == settings

@@ -1,10 +1,8 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from attncap.metrics.bootstrap import holm, intervals, paired_test
-from attncap.metrics.statistics import METRICS, ImageStatistics
+from attncap.metrics.significance import holm, intervals, paired_test
+from attncap.metrics.statistics import ImageStatistics, columns
 
 TRIALS = 200
 RESAMPLES = 200
@@ -36,7 +34,7 @@ def test_intervals_cover_the_population_score():
     rng = np.random.default_rng(0)
     truth = simulate(rng, draw_images(rng, 200_000)).corpus()
     found = [intervals([simulate(rng, draw_images(rng, 400))], 500) for _ in range(600)]
-    for metric in METRICS:
+    for metric in columns():
         covered = np.mean([one[metric].low <= truth[metric] <= one[metric].high for one in found])
         assert 0.91 < covered < 0.975, metric
 
@@ -111,8 +109,8 @@ def test_a_system_does_not_differ_from_itself():
 def test_seeds_give_a_mean_and_a_spread_of_the_metrics_that_all_have():
     rng = np.random.default_rng(5)
     runs = system(rng, draw_images(rng), 3, 0.05)
-    runs[1] = replace(runs[1], meteor=None)
-    scores = [run.cider.mean() for run in runs]
+    runs[1] = ImageStatistics(**runs[1].rows | {"meteor": None})
+    scores = [run.rows["cider"].mean() for run in runs]
     found = intervals(runs)
     assert "METEOR" not in found
     assert "METEOR" not in paired_test(runs[:1], runs, RESAMPLES)

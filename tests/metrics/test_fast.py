@@ -4,7 +4,8 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from attncap.metrics.fast import FastScorer, derangements
+from attncap.metrics.cider import derangements
+from attncap.metrics.fast import FastScorer
 
 
 def as_dicts(references, captions):
@@ -22,8 +23,8 @@ def check_against_pycocoevalcap(references, captions):
     assert list(result.corpus) == ["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"]
     expected = [*bleu(references, captions), rouge, cider]
     assert list(result.corpus.values()) == pytest.approx(expected, abs=1e-9)
-    assert result.per_image.rouge == pytest.approx(rouge_rows, abs=1e-9)
-    assert result.per_image.cider == pytest.approx(cider_rows, abs=1e-9)
+    assert result.per_image.rows["rouge"] == pytest.approx(rouge_rows, abs=1e-9)
+    assert result.per_image.rows["cider"] == pytest.approx(cider_rows, abs=1e-9)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -11,14 +11,14 @@ from attncap.metrics import meteor, official
 from attncap.metrics.evaluation import evaluate
 from attncap.metrics.fast import FastScorer
 from attncap.metrics.java import JavaError, find_java
-from attncap.metrics.statistics import METRICS
+from attncap.metrics.statistics import columns
 
 
 def test_the_published_case(java, scorer_case):
     references, captions = scorer_case
     (result,) = evaluate(references, [captions], fast=False)
     expected = [0.579400, 0.404391, 0.278536, 0.190829, 0.195255, 0.396253, 0.599895]
-    assert [result.scores[metric] for metric in METRICS] == pytest.approx(expected, abs=1e-6)
+    assert [result.scores[metric] for metric in columns()] == pytest.approx(expected, abs=1e-6)
     assert list(result.per_image.corpus().values()) == pytest.approx(expected, abs=1e-6)
     (fast,) = evaluate(references, [captions], fast=True)
     assert fast.scores == pytest.approx(result.scores | {"METEOR": None}, abs=1e-6)

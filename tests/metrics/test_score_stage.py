@@ -6,10 +6,10 @@ import pytest
 
 from attncap.data.dataset import Dataset, Example
 from attncap.errors import InputError, MissingDependencyError
-from attncap.files import write_json
 from attncap.metrics.fast import FastScorer
-from attncap.metrics.record import ScoreRecord
+from attncap.metrics.score_file import ScoreRecord
 from attncap.stages.score import score
+from attncap.util.files import write_json
 
 TRAINING = {"parameters": 9, "epochs": [{"epoch": 1, "validation": {"Bleu_4": 0.1}}, {"epoch": 2}]}
 
@@ -70,7 +70,7 @@ def test_a_score_file_is_small_and_opens_with_its_scores(job, make_corpus):
     score(**arguments, scorer="fast")
     references, captions = make_corpus(1, images=1000)
     statistics = FastScorer(references).score(captions).per_image
-    statistics = replace(statistics, meteor=np.full((1000, 23), 10))
+    statistics.rows["meteor"] = np.full((1000, 23), 10)
     ids = [f"{i:010}_0123456789.jpg" for i in range(1000)]
     replace(ScoreRecord.load(path), image_ids=ids, per_image=statistics).save(path)
     written = path.read_text()
@@ -84,7 +84,8 @@ def test_a_score_file_is_small_and_opens_with_its_scores(job, make_corpus):
     ("change", "message"),
     [
         ({"format_version": 99}, "upgrade attncap"),
-        ({"per_image": {}}, "lacks 'meteor'"),
+        ({"per_image": {}}, "damaged"),
+        ({"per_image": {"bleu": [1] * 6}}, "damaged"),
         ({"image_ids": [1]}, "damaged"),
     ],
 )

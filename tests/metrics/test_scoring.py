@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from attncap.cli import main
 from attncap.errors import InputError
-from attncap.metrics.matching import ImageMatcher
+from attncap.metrics.pairing import ImageMatcher
 from attncap.metrics.scoring import score
 
 REFERENCES = {

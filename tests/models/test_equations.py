@@ -11,7 +11,7 @@ from torch import cat, sigmoid, softmax, stack, tanh
 from attncap.config.models import Shape
 from attncap.data.vocabulary import START
 from attncap.models.layers import AdditiveAttention
-from attncap.models.machinery import Groups
+from attncap.models.ops import Groups
 from attncap.models.spatial_cross_attention import SpatialTerm
 
 LENGTHS = [4, 2, 5, 3]  # two images with two captions each
@@ -42,8 +42,8 @@ def check(model, transcription):
     output, tokens = toy.teacher_force(model, features, targets)
     penalties = model.penalties(output, tokens, torch.zeros(len(tokens.ids)))
     extras = [output.extras[n][:, None] for n in ("saliency", "sentinel") if n in output.extras]
-    logits = tokens.by_caption.spread(output.logits)
-    weights = tokens.by_caption.spread(cat([output.attention, *extras], 1))
+    logits = tokens.by_caption.pad(output.logits)
+    weights = tokens.by_caption.pad(cat([output.attention, *extras], 1))
     for row, length in enumerate(LENGTHS):
         words = [START, *targets[row, : length - 1].tolist()]
         expected = transcription(features.values[row // 2], features.saliency[row // 2, 0], words)

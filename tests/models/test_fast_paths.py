@@ -7,13 +7,13 @@ import pytest
 import torch
 import toy
 
-from attncap import runtime
 from attncap.config.models import Shape
 from attncap.config.training import DecodingSettings
-from attncap.models.machinery import kernels, linear, plain_paths
-from attncap.search import beam_search
+from attncap.inference.search import beam_search
+from attncap.models.ops import kernels, linear, plain_paths
 from attncap.training.objectives import CrossEntropy
 from attncap.training.optimisation import Updater
+from attncap.util import runtime
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 SHAPE = Shape(vocabulary=40, width=10, grid=(2, 3), saliency_width=8)

@@ -5,7 +5,7 @@ import torch
 import toy
 
 from attncap.config.models import Shape
-from attncap.models.hard_attention import HardAttention
+from attncap.models.show_attend_tell import HardAttention
 from attncap.training.objectives import CrossEntropy
 
 SHAPE = Shape(vocabulary=7, width=4, grid=(1, 3), saliency_width=1)

@@ -9,7 +9,7 @@ import toy
 from attncap.config.models import Shape
 from attncap.config.training import DecodingSettings
 from attncap.data.vocabulary import END, FIRST_WORD, PAD, START, UNKNOWN
-from attncap.search import beam_search, sample
+from attncap.inference.search import beam_search, sample
 
 SHAPE = Shape(vocabulary=FIRST_WORD + 3, width=10, grid=(2, 3), saliency_width=8)
 WORDS = range(FIRST_WORD, SHAPE.vocabulary)
@@ -33,7 +33,7 @@ def log_probabilities(models, image, captions):
     ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(c) for c in captions], batch_first=True)
     runs = [toy.teacher_force(model, image, ids) for model in models]
     mean = sum(output.logits.softmax(1) for output, _ in runs) / len(models)
-    return runs[0][1].by_caption.spread(mean.log()).detach(), ids
+    return runs[0][1].by_caption.pad(mean.log()).detach(), ids
 
 
 def all_captions(limit):
@@ -132,5 +132,5 @@ def test_samples_stay_with_their_images_as_others_finish():
     drawn = sample(model, features, 2, 7)
     assert len(set((drawn != PAD).sum(1).tolist())) > 2
     output, tokens = toy.teacher_force(model, features, drawn)
-    likeliest = tokens.by_caption.spread(output.logits[:, END:].argmax(1) + END)
+    likeliest = tokens.by_caption.pad(output.logits[:, END:].argmax(1) + END)
     assert torch.equal(likeliest, drawn[:, : likeliest.shape[1]])

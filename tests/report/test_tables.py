@@ -9,7 +9,7 @@ from report_samples import write_score
 
 from attncap.config.report import ReportSettings
 from attncap.errors import InputError
-from attncap.metrics.statistics import METRICS
+from attncap.metrics.statistics import columns
 from attncap.report.ablation import mark_best
 from attncap.report.outputs import plot_files, table_files
 from attncap.report.table import fixed, points_cell
@@ -39,7 +39,7 @@ def test_a_row_is_the_mean_over_seeds_in_the_order_given(tmp_path):
     files = run([*scores, write_score(tmp_path, "a", BASE)], tmp_path)
     table = rows(files["comparison.csv"])
     assert list(table) == ["z", "a"]
-    assert list(table["z"]) == ["variant", *METRICS, "CIDEr_shuffled", "seeds"]
+    assert list(table["z"]) == ["variant", *columns(), "CIDEr_shuffled", "seeds"]
     keys = "CIDEr", "Bleu_1", "METEOR", "CIDEr_shuffled"
     assert [table["z"][key] for key in keys] == ["0.600000", "0.800000", "", "0.050000"]
     assert "| 60.0 ±10.0 |" in files["comparison.md"]
@@ -163,7 +163,7 @@ def test_another_process_writes_the_same_bytes(tmp_path):
         {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
         for name in ("here", "there")
     )
-    assert len(here) == 12 and here == there
+    assert len(here) == 13 and here == there
 
 
 def test_rounding_ignores_the_last_bit_and_the_sign_of_zero():

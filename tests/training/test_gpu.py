@@ -6,12 +6,12 @@ import toy
 
 from attncap.config.training import DecodingSettings
 from attncap.errors import ConfigError
-from attncap.model_file import ModelFile
-from attncap.runtime import claim_gpus
-from attncap.search import _Decoding, beam_search, sample
+from attncap.inference.search import _Decoding, beam_search, sample
+from attncap.models.file import ModelFile
 from attncap.stages.train import train
 from attncap.training.objectives import CrossEntropy
 from attncap.training.optimisation import Updater
+from attncap.util.runtime import claim_gpus
 
 
 def test_local_jobs_take_a_gpu_each_or_wait(tmp_path):

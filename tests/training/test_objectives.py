@@ -17,7 +17,7 @@ def test_cross_entropy_is_summed_over_tokens_and_averaged_over_captions():
     settings = toy.recipe("updown", {"label_smoothing": 0.1}).training
     figures = CrossEntropy(model, settings)(toy.batch(features, targets))
     output, tokens = toy.teacher_force(model, features, targets)
-    log_p = tokens.by_caption.spread(output.logits.log_softmax(1))
+    log_p = tokens.by_caption.pad(output.logits.log_softmax(1))
     real = [(log_p[row, t], targets[row, t]) for row, t in (targets != PAD).nonzero()]
     torch.testing.assert_close(figures["cross_entropy"], sum(-p[y] for p, y in real) / 3)
     torch.testing.assert_close(

@@ -11,14 +11,14 @@ from attncap.data.dataset import Dataset, Example
 from attncap.data.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from attncap.errors import InputError
 from attncap.features.store import FeatureStore
-from attncap.model_file import ModelFile
+from attncap.models.file import ModelFile
 from attncap.models.inputs import FeatureSource
 from attncap.stages.__main__ import main
 from attncap.stages.train import train
 from attncap.training import loop
 from attncap.training.batches import TrainingSet, epoch_order, load_batches
+from attncap.training.distributed import ProcessGroup
 from attncap.training.optimisation import Updater, learning_rate
-from attncap.training.team import Team
 from attncap.training.validation import Validation
 
 SETTINGS = {"epochs": 3, "batch_images": 2}
@@ -160,16 +160,17 @@ def test_validation_captions_do_not_depend_on_the_references(data):
     examples = Dataset.load(data["dataset"]).split("val")
     changed = [Example(e.id, e.file, e.split, ["b b b a"], ["b b b a"]) for e in examples]
     source, vocabulary = FeatureSource(FeatureStore(data["features"])), Vocabulary("abcdefgh")
-    model, team = toy.model("soft"), Team(torch.device("cpu"))
+    model, group = toy.model("soft"), ProcessGroup(torch.device("cpu"))
     first, second = (
-        Validation(own, source, vocabulary, DecodingSettings(), team) for own in (examples, changed)
+        Validation(own, source, vocabulary, DecodingSettings(), group)
+        for own in (examples, changed)
     )
     assert first.captions(model) == second.captions(model)
     echoes = [
         Example(e.id, e.file, e.split, [caption], [])
         for e, caption in zip(examples, first.captions(model), strict=True)
     ]
-    assert Validation(echoes, source, vocabulary, DecodingSettings(), team)(model)["ROUGE_L"] == 1
+    assert Validation(echoes, source, vocabulary, DecodingSettings(), group)(model)["ROUGE_L"] == 1
     assert second(model)["ROUGE_L"] < 1
 
 
@@ -189,7 +190,7 @@ def test_batches_hold_each_images_own_captions_and_features(data, workers):
     batches = TrainingSet(examples, FeatureSource(store), vocabulary, max_length=6)
     seen = []
     for batch in load_batches(batches, epoch_order(12, 5, 1, 0), torch.device("cpu"), workers):
-        targets = batch.captions.tokens.by_caption.spread(batch.captions.targets)
+        targets = batch.captions.tokens.by_caption.pad(batch.captions.targets)
         for row, own in enumerate(targets.unflatten(0, (len(batch.images), -1)).tolist()):
             example = examples[batch.images[row]]
             words = example.tokenised[0].split()

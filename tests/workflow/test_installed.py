@@ -52,7 +52,11 @@ def test_from_photos_and_a_csv_to_a_table_and_a_caption_without_java(installed, 
     longer = {"scorer": "auto", "defaults": {"training": {"epochs": 20}}}
     own = ["--images", "photos", "--captions", "my captions.csv", "--variants", "soft", "spatial"]
     overlay = write_settings(tmp_path, merge(TINY, longer))
-    done = run([installed, "run", *own, "--configfile", overlay], project, env=environment)
+    done = run(
+        [installed, "run", *own, "--encoding", "cp1252", "--configfile", overlay],
+        project,
+        env=environment,
+    )
 
     table = read_table(project / "results" / "custom" / "tables" / "comparison.csv")
     assert list(table) == ["soft", "spatial"]
@@ -64,6 +68,16 @@ def test_from_photos_and_a_csv_to_a_table_and_a_caption_without_java(installed, 
         [installed, "caption", model, "photos/photo 9.JPG", "--json"], project, env=environment
     )
     assert json.loads(found.stdout)[0]["caption"].startswith("déjà vu")
+
+
+def test_the_example_of_a_users_own_family_and_metric(installed, tmp_path):
+    copy = shutil.copytree(ROOT / "examples" / "own_family", tmp_path / "my idea")
+    assert len((copy / "dot_product.py").read_text().splitlines()) < 60
+    done = run([installed, "run", "experiment.yaml"], copy)
+    assert "| Word precision |" in done.stdout
+    row = read_table(copy / "results" / "own_family" / "tables" / "comparison.csv")["dot_product"]
+    assert float(row["CIDEr"]) > 2 * float(row["CIDEr_shuffled"])
+    assert 0 < float(row["word_precision"]) < 1
 
 
 @pytest.mark.parametrize(

@@ -5,25 +5,25 @@ import shutil
 
 import pytest
 from PIL import Image
-from running import FEW_SCENES, TINY, attncap, planned, read_table, snakemake
+from running import TINY, attncap, planned, read_table, snakemake
 
 import attncap as package
 from attncap.config.checking import merge
 from attncap.errors import InputError
 from attncap.metrics.java import find_java
-from attncap.model_file import ModelFile
+from attncap.models.file import ModelFile
 
 pytestmark = pytest.mark.workflow
 
 RUN = ["soft", "updown", "mine", "updown_scst", "pair"]
 SETTINGS = merge(
     TINY,
-    FEW_SCENES,
+    {"dataset": {"scenes": {"train": 300, "val": 10, "test": 40}}},
     {
         "work_dir": "work folder's",
         "run": RUN,
         "scorer": "auto",
-        "defaults": {"training": {"epochs": 25}},
+        "defaults": {"training": {"epochs": 10}},
         "variants": {
             "mine": {"extends": "updown_saliency", "model": {"arnet": "both", "sentinel": True}},
             "pair": {"ensemble": ["soft", "updown"]},
@@ -64,13 +64,13 @@ def test_it_ends_in_tables_plots_and_pictures(results):
     for variant, row in table.items():
         scores = json.loads((results / "scores" / f"{variant}.seed1.json").read_text())
         assert float(row["CIDEr"]) == pytest.approx(scores["CIDEr"], abs=1e-4)
-        assert float(row["Bleu_1"]) > 0.3
+        assert float(row["CIDEr"]) > 1.5 * float(row["CIDEr_shuffled"])
         assert (scores["METEOR"] is None) == (find_java() is None)
         assert "resnet18.a1_in1k@64" in scores["signature"]
         assert "beam:3" in scores["signature"]
     assert list(read_table(results / "tables" / "ablation.csv")) == ["updown", "mine"]
     for name in ("plots/scores.png", "plots/sentinel.png", "pictures/attention/mine.png"):
-        assert Image.open(results / name).width > 200
+        assert len(Image.open(results / name).getcolors(2**24)) > 100  # it is not blank
     assert "updown_scst" in (results / "pictures" / "report.html").read_text()
 
 

@@ -14,7 +14,8 @@ variants:
   updown:
     seeds: [1, 2, 3]
 
-  # `best` and its members, chosen on validation.
+  # `best` and its members, chosen on validation. Self-critical training gives the Transformer 7
+  # points there, but an ensemble does best with only that member tuned.
   best:
     ensemble: [siglip_transformer_scst, siglip_updown, dino_updown, siglip_soft]
   siglip_transformer:

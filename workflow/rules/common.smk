@@ -9,9 +9,11 @@ import sys
 from pathlib import Path
 
 from attncap.config import digest
-from attncap.config.data import locate, resolve_source
+from attncap.config.data import resolve_source
 from attncap.config.experiment import load_experiment
-from attncap.config.features import trained_on_coco
+from attncap.config.files import find_plugins
+from attncap.config.plugins import planning
+from attncap.data.location import locate
 from attncap.errors import ConfigError
 from attncap.report import outputs
 
@@ -24,7 +26,10 @@ ROOT = Path(workflow.basedir)
 ENVIRONMENT = str(ROOT / "envs" / "cpu.yaml")
 
 try:
-    EXPERIMENT = load_experiment(config, ROOT / "workflow" / "presets")
+    with planning():
+        EXPERIMENT = load_experiment(
+            find_plugins(config, workflow.configfiles), ROOT / "workflow" / "presets"
+        )
     CONFIG, COMPUTE = EXPERIMENT.config, EXPERIMENT.compute
     DOWNLOADS = CONFIG.work_dir / "downloads"
     IS_SCENES = CONFIG.dataset.name == "scenes"
@@ -56,6 +61,11 @@ CAPTIONS = RESULTS / "captions" / f"{RUN}.json"
 SCORES = RESULTS / "scores" / f"{RUN}.json"
 CLAIMS = RESULTS / "claims.json"
 REPORT = RESULTS / "pictures" / "report.html"
+
+# No rule's parameter, so that moving a plugin reruns nothing. Its code is in the digests.
+PLUGINS = shlex.join(["--plugins", *map(str, CONFIG.plugins)])
+METRIC_FILES = [metric.file for metric in EXPERIMENT.metrics]
+REPORT_CODE = code_digest("report", None, *METRIC_FILES)
 
 GPUS = 0 if COMPUTE.device == "cpu" else 1
 MOST_THREADS = 8
@@ -135,12 +145,22 @@ def feature_settings(wildcards):
 
 def feature_files(wildcards):
     """The user's own files that a feature set is read from."""
-    return getattr(EXPERIMENT.features[wildcards.features], "files", [])
+    return EXPERIMENT.features[wildcards.features].inputs()
 
 
 def feature_gpus(wildcards):
-    """Imported regions and folders of maps are only read."""
-    return 0 if EXPERIMENT.features[wildcards.features].source in ("imported", "folder") else GPUS
+    return 0 if EXPERIMENT.features[wildcards.features].reads_files else GPUS
+
+
+def feature_code(wildcards):
+    own = EXPERIMENT.features[wildcards.features]
+    sources = filter(None, [own, getattr(own, "backbone", None)])
+    return code_digest("extract", None, *(source.file for source in sources))
+
+
+def model_code(stage, variant):
+    models = (EXPERIMENT.trained(member).recipe.model for member in EXPERIMENT.members(variant))
+    return code_digest(stage, None, *(model.file for model in models))
 
 
 def data_inputs(wildcards):
@@ -154,7 +174,7 @@ def table_notes():
     overlapping = [
         variant
         for variant in DEFINED
-        if any(trained_on_coco(EXPERIMENT.features[s]) for s in EXPERIMENT.feature_sets(variant))
+        if any(EXPERIMENT.features[s].saw_coco() for s in EXPERIMENT.feature_sets(variant))
     ]
     if CONFIG.dataset.name != "coco" or not overlapping:
         return []

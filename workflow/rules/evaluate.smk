@@ -20,13 +20,13 @@ rule decode:
         jobs_per_gpu=COMPUTE.jobs_per_gpu,
     params:
         split=CONFIG.evaluate_on,
-        code=code_digest("decode"),
+        code=lambda wildcards: model_code("decode", wildcards.variant),
     shell:
         "python3 -m attncap.stages decode.decode --model {input.model:q} --split {params.split}"
         " --dataset {input.dataset:q} --features {input.features:q}"
         " --captions {output.captions:q} --run {output.record:q} --attention {output.attention:q}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"
 
 
 rule score:
@@ -48,12 +48,14 @@ rule score:
     params:
         split=CONFIG.evaluate_on,
         scorer=CONFIG.scorer,
-        code=code_digest("score"),
+        metrics=lambda _: [metric.model_dump_json() for metric in EXPERIMENT.metrics],
+        code=code_digest("score", None, *METRIC_FILES),
     shell:
         "python3 -m attncap.stages score.score --dataset {input.dataset:q} --split {params.split}"
         " --captions {input.captions:q} --run {input.record:q} --scorer {params.scorer}"
+        " --metrics {params.metrics:q}"
         " --variant {wildcards.variant} --seed {wildcards.seed} --output {output:q}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"
 
 
 rule measure_claims:
@@ -76,9 +78,9 @@ rule measure_claims:
     params:
         settings=CONFIG.report.model_dump_json(),
         truth=lambda _, input: [f"{folder}/truth.json" for folder in input.scenes],
-        code=code_digest("report"),
+        code=REPORT_CODE,
     shell:
         "python3 -m attncap.stages report.measure_claims --settings {params.settings:q}"
         " --attention {input.attention:q} --captions {input.captions:q}"
         " --truth {params.truth:q} --output {output:q}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"

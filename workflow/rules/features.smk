@@ -16,7 +16,7 @@ rule fetch_networks:
         settings=feature_settings,
     shell:
         "python3 -m attncap.stages features.fetch --settings {params.settings:q} --output {output:q}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"
 
 
 rule extract:
@@ -41,10 +41,10 @@ rule extract:
     params:
         settings=feature_settings,
         shards=COMPUTE.shards,
-        code=lambda wildcards: code_digest(EXPERIMENT.features[wildcards.features].source),
+        code=feature_code,
     shell:
         "python3 -m attncap.stages features.extract --settings {params.settings:q}"
         " --dataset {input.dataset:q} --output {output:q}"
         " --shard {wildcards.shard} --shards {params.shards}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"

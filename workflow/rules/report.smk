@@ -18,11 +18,11 @@ rule tables:
         folder=lambda _: str(RESULTS / "tables"),
         dataset=CONFIG.dataset.name,
         notes=table_notes(),
-        code=code_digest("report"),
+        code=REPORT_CODE,
     shell:
         "python3 -m attncap.stages report.tables --scores {input:q} --output {params.folder:q}"
         " --dataset-name {params.dataset} --settings {params.settings:q} --notes {params.notes:q}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"
 
 
 rule plots:
@@ -43,11 +43,11 @@ rule plots:
     params:
         settings=CONFIG.report.model_dump_json(),
         folder=lambda _: str(RESULTS / "plots"),
-        code=code_digest("report"),
+        code=REPORT_CODE,
     shell:
         "python3 -m attncap.stages report.plots --scores {input:q} --output {params.folder:q}"
         " --settings {params.settings:q}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"
 
 
 rule claims:
@@ -69,11 +69,11 @@ rule claims:
     params:
         tables=lambda _: str(RESULTS / "tables"),
         plots=lambda _: str(RESULTS / "plots"),
-        code=code_digest("report"),
+        code=REPORT_CODE,
     shell:
         "python3 -m attncap.stages report.claims --measured {input:q}"
         " --tables {params.tables:q} --plots {params.plots:q}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"
 
 
 rule pictures:
@@ -96,12 +96,12 @@ rule pictures:
     params:
         settings=CONFIG.report.model_dump_json(),
         folder=lambda _: str(RESULTS / "pictures"),
-        code=code_digest("report"),
+        code=REPORT_CODE,
     shell:
         "python3 -m attncap.stages report.pictures --dataset {input.dataset:q}"
         " --captions {input.captions:q} --attention {input.attention:q}"
         " --output {params.folder:q} --settings {params.settings:q}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"
 
 
 rule html:
@@ -127,10 +127,10 @@ rule html:
     params:
         settings=CONFIG.report.model_dump_json(),
         notes=table_notes(),
-        code=code_digest("report"),
+        code=REPORT_CODE,
     shell:
         "python3 -m attncap.stages report.html --dataset {input.dataset:q} --scores {input.scores:q}"
         " --captions {input.captions:q} --attention {input.attention:q} --plots {input.plots:q}"
         " --measured {input.claims:q} --notes {params.notes:q}"
         " --settings {params.settings:q} --output {output:q}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"

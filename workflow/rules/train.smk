@@ -23,14 +23,14 @@ rule train:
         checkpoint_minutes=str(COMPUTE.checkpoint_minutes),
     params:
         recipe=lambda wildcards: trained(wildcards).recipe.model_dump_json(),
-        code=lambda wildcards: code_digest("train", trained(wildcards).recipe.model.family),
+        code=lambda wildcards: model_code("train", wildcards.variant),
     shell:
         "python3 -m attncap.stages train.train --recipe {params.recipe:q} --seed {wildcards.seed}"
         " --dataset {input.dataset:q} --features {input.features:q}"
         " --saliency {input.saliency:q} --parent {input.parent:q} --output {output:q}"
         " --code {params.code} --checkpoint-minutes {resources.checkpoint_minutes}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"
 
 
 rule package:
@@ -54,4 +54,4 @@ rule package:
     shell:
         "python3 -m attncap.stages package.package --members {input:q}"
         " --decoding {params.decoding:q} --output {output:q}"
-        " 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q}"

@@ -8,7 +8,7 @@ import click
 
 from attncap.errors import AttncapError
 
-COMMANDS = ("run", "inspect", "caption", "score")
+COMMANDS = ("run", "inspect", "caption", "score", "check")
 
 
 class Commands(click.Group):

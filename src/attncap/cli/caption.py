@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from attncap.cli.options import plugin_option
 from attncap.errors import InputError
 
 if TYPE_CHECKING:
     from PIL import Image
 
-    from attncap.captioner import Caption
+    from attncap.inference.captioner import Caption
 
 
 @click.command("caption", short_help="Caption photos with a trained model.")
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     help="Draw each photo's attention, word by word, into this folder.",
 )
 @click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto")
+@plugin_option
 @click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
 def command(
     model: Path,
@@ -37,6 +39,7 @@ def command(
     n_best: int,
     pictures: Path | None,
     device: str,
+    plugins: tuple[str, ...],
     as_json: bool,
 ) -> None:
     """Caption each IMAGE, a photo or a folder of them, with the MODEL file.
@@ -47,29 +50,24 @@ def command(
     given = [path for path in images if path not in models]
     if not given:
         raise click.UsageError("name a photo or a folder after the models")
-    from attncap.model_file import ModelFile
+    from attncap.inference.captioner import PHOTOS_AT_ONCE, Captioner
+    from attncap.util.progress import progress
 
-    for path in models:
-        ModelFile.load(path)  # refuse a wrong file before waiting for torch
+    captioner, taken = Captioner(*models, device=device, plugins=plugins), set[str]()
     failures: list[str] = []
     photos = _photos(given, failures)
     results: list[dict[str, Any]] = []
-    if photos:
-        from attncap.captioner import PHOTOS_AT_ONCE, Captioner
-        from attncap.progress import progress
-
-        captioner, taken = Captioner(*models, device=device), set[str]()
-        with progress(photos, "captioning", unit="photo", leave=False) as counted:
-            for paths, loaded in _readable(iter(counted), PHOTOS_AT_ONCE, failures):
-                found = captioner.caption(loaded, beam, n_best, attention=pictures is not None)
-                counted.clear()
-                for path, image, captions in zip(paths, loaded, found, strict=True):
-                    results.append(_result(path, captions))
-                    if pictures is not None:
-                        target = pictures / _unused_name(path, taken)
-                        results[-1]["attention"] = _draw(image, captions[0], target)
-                    if not as_json:
-                        _show(path, captions, with_scores=n_best > 1)
+    with progress(photos, "captioning", unit="photo", leave=False) as counted:
+        for paths, loaded in _readable(iter(counted), PHOTOS_AT_ONCE, failures):
+            found = captioner.caption(loaded, beam, n_best, attention=pictures is not None)
+            counted.clear()
+            for path, image, captions in zip(paths, loaded, found, strict=True):
+                results.append(_result(path, captions))
+                if pictures is not None:
+                    target = pictures / _unused_name(path, taken)
+                    results[-1]["attention"] = _draw(image, captions[0], target)
+                if not as_json:
+                    _show(path, captions, with_scores=n_best > 1)
     if as_json:
         click.echo(json.dumps(results, indent=1))
     if failures:

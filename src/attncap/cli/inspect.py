@@ -57,7 +57,7 @@ def _spread(values: list[int]) -> dict[str, float]:
 
 
 def _facts(read: "CaptionFile") -> dict[str, Any]:
-    from attncap.progress import progress
+    from attncap.util.progress import progress
 
     words: Counter[str] = Counter()
     lengths = []

@@ -22,6 +22,19 @@ def _flag(name: object) -> str:
     return "--" + str(name).replace("_", "-")
 
 
+def parse_caption_options(given: dict[str, Any], flag: str | None = None) -> Any:
+    from pydantic import ValidationError
+
+    from attncap.config.data import CaptionOptions
+
+    try:
+        return CaptionOptions(**{name: value for name, value in given.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ")
+        raise click.BadParameter(message, param_hint=flag or _flag(first["loc"][0])) from error
+
+
 def caption_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options for reading a caption file; the command gets them as `reading`.
 
@@ -30,19 +43,14 @@ def caption_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(command)
     def with_reading(*arguments: Any, **values: Any) -> Any:
-        from pydantic import ValidationError
-
-        from attncap.config.data import CaptionOptions
-
-        given = {name: values.pop(name) for name in _CAPTION_OPTIONS}
-        try:
-            reading = CaptionOptions(**{k: v for k, v in given.items() if v is not None})
-        except ValidationError as error:
-            first = error.errors()[0]
-            message = first["msg"].removeprefix("Value error, ")
-            raise click.BadParameter(message, param_hint=_flag(first["loc"][0])) from error
+        reading = parse_caption_options({name: values.pop(name) for name in _CAPTION_OPTIONS})
         return command(*arguments, reading=reading, **values)
 
     for name, details in reversed(_CAPTION_OPTIONS.items()):
         click.option(_flag(name), **details)(with_reading)
     return with_reading
+
+
+plugin_option = click.option(
+    "--plugin", "plugins", multiple=True, metavar="FILE", help="A Python file of your own to load."
+)

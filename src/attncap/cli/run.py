@@ -76,12 +76,15 @@ def command(
     own data with --images and --captions. Options that are not listed here go to Snakemake.
     """
     from attncap.config.checking import merge
-    from attncap.config.files import read_config, workflow_folder
+    from attncap.config.files import find_plugins, read_config, workflow_folder
 
     root, rest = workflow_folder(), list(arguments)
     files = _experiment_files(rest.pop(0), root) if rest and not rest[0].startswith("-") else []
     files += overlays
-    defaults, settings = read_config(root / "config.yaml"), merge(*map(read_config, files))
+    defaults, settings = (
+        read_config(root / "config.yaml"),
+        find_plugins(merge(*map(read_config, files)), files),
+    )
 
     paths = {"images": images, "captions": captions}
     dataset = {key: str(path.absolute()) for key, path in paths.items() if path}
@@ -124,14 +127,16 @@ def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list
     from snakemake.cli import get_argument_parser, parse_config
 
     from attncap.config.checking import merge
-    from attncap.config.data import locate
     from attncap.config.experiment import load_experiment
-    from attncap.files import write_text
+    from attncap.config.plugins import planning
+    from attncap.data.location import locate
+    from attncap.util.files import write_text
 
     options = get_argument_parser().parse_args(arguments)
     try:
         values = merge(settings, parse_config(options.config))
-        experiment = load_experiment(values, root / "workflow" / "presets")
+        with planning():
+            experiment = load_experiment(values, root / "workflow" / "presets")
         config = experiment.config
         if config.dataset.name != "scenes" and not config.tables_only and not options.directory:
             locate(config.dataset, config.work_dir / "downloads", check=True)

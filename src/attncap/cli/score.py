@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from attncap.cli.options import caption_options
+from attncap.cli.options import caption_options, parse_caption_options, plugin_option
 from attncap.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,6 +33,8 @@ _FILE = click.Path(path_type=Path)
 )
 @click.argument("further", nargs=-1, type=_FILE, metavar="")
 @click.option("--fast", is_flag=True, help="Need no Java, and leave out METEOR.")
+@click.option("--metric", "metrics", multiple=True, metavar="NAME", help="A further metric.")
+@plugin_option
 @click.option("--json", "as_json", is_flag=True, help="Print only JSON, on the 0-1 scale.")
 @click.option(
     "--predictions-option",
@@ -48,6 +50,8 @@ def command(
     predictions: tuple[Path, ...],
     further: tuple[Path, ...],
     fast: bool,
+    metrics: tuple[str, ...],
+    plugins: tuple[str, ...],
     as_json: bool,
     prediction_options: tuple[str, ...],
     reading: "CaptionOptions",
@@ -57,14 +61,17 @@ def command(
     Several prediction files also get 95% intervals over images, and a paired test against the
     first.
     """
+    from attncap.config.metrics import resolve_metrics
+    from attncap.config.plugins import load_plugins
     from attncap.data.captions import read_captions
     from attncap.metrics.scoring import score_systems, summary
 
+    load_plugins(plugins)
     options = _parse_options(prediction_options)
     images = read_captions(references, reading).images
     paths = [*predictions, *further]
     systems = [(click.format_filename(path), _read(path, options)) for path in paths]
-    evaluations, signature = score_systems(images, systems, fast)
+    evaluations, signature = score_systems(images, systems, fast, resolve_metrics(metrics))
     results = [summary(evaluation, signature) for evaluation in evaluations]
     if len(results) == 1:
         report = results[0]
@@ -75,12 +82,10 @@ def command(
     if as_json:
         click.echo(json.dumps(report, indent=2))
     else:
-        click.echo("\n".join(_lines(results)))
+        click.echo("\n".join(_lines(results, metrics)))
 
 
 def _parse_options(settings: tuple[str, ...]) -> "CaptionOptions":
-    from pydantic import ValidationError
-
     from attncap.config.data import CaptionOptions
 
     given = {}
@@ -92,11 +97,7 @@ def _parse_options(settings: tuple[str, ...]) -> "CaptionOptions":
             message = f"expected NAME=VALUE with one of {known}, not {setting!r}"
             raise click.BadParameter(message, param_hint="--predictions-option")
         given[name] = value
-    try:
-        return CaptionOptions.model_validate(given)
-    except ValidationError as error:
-        message = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise click.BadParameter(message, param_hint="--predictions-option") from error
+    return parse_caption_options(given, "--predictions-option")
 
 
 def _read(path: Path, options: "CaptionOptions") -> list["Prediction"]:
@@ -113,7 +114,7 @@ def _read(path: Path, options: "CaptionOptions") -> list["Prediction"]:
 
 
 def _add_statistics(results: list[dict[str, Any]], runs: list["ImageStatistics"]) -> None:
-    from attncap.metrics.bootstrap import holm, intervals, paired_test
+    from attncap.metrics.significance import holm, intervals, paired_test
 
     if len(runs[0]) < 2:
         return
@@ -132,24 +133,26 @@ def _add_statistics(results: list[dict[str, Any]], runs: list["ImageStatistics"]
             }
 
 
-def _lines(results: list[dict[str, Any]]) -> Iterator[str]:
-    from attncap.metrics.bootstrap import CONFIDENCE
-    from attncap.metrics.statistics import METRICS
+def _lines(results: list[dict[str, Any]], metrics: tuple[str, ...]) -> Iterator[str]:
+    from attncap.metrics.significance import CONFIDENCE
+    from attncap.metrics.statistics import columns
 
+    scales = {key: own.scale for key, own in columns(metrics).items()} | {"CIDEr_shuffled": 100}
     for result in results:
         if "predictions" in result:
             yield result["predictions"] + (" (baseline)" if result is results[0] else "")
-        for key in [key for key in (*METRICS, "CIDEr_shuffled") if key in result]:
-            line = f"{key:<15}{100 * result[key]:6.2f}"
+        for key, scale in [item for item in scales.items() if item[0] in result]:
+            line = f"{key:<15}{scale * result[key]:6.2f}"
             if interval := result.get("intervals", {}).get(key):
-                line += f"  [{100 * interval[0]:6.2f}, {100 * interval[1]:6.2f}]"
+                line += f"  [{scale * interval[0]:6.2f}, {scale * interval[1]:6.2f}]"
             if test := result.get("differences", {}).get(key):
                 verdict = "beyond" if test["p_holm"] < 1 - CONFIDENCE else "within"
-                line += f"  {100 * test['value']:+7.2f}  p = {test['p_holm']:.4f}"
+                line += f"  {scale * test['value']:+7.2f}  p = {test['p_holm']:.4f}"
                 line += f"  {verdict} the noise"
             yield line
         yield ""
-    yield "Scores are times 100."
+    plain = ", ".join(key for key, scale in scales.items() if scale != 100)
+    yield f"Scores are times 100{f', except {plain}' if plain else ''}."
     if "intervals" in results[0]:
         yield "Brackets: 95% intervals. p: paired test against the baseline, Holm-corrected."
         yield "The noise counted is the choice of images, not of training seeds."

@@ -1,11 +1,10 @@
 """A whole experiment, checked before any job starts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-import yaml
 from pydantic import (
     Field,
     NonNegativeFloat,
@@ -18,7 +17,11 @@ from pydantic import (
 from attncap.config.base import Name, Settings
 from attncap.config.checking import checked, merge, suggest
 from attncap.config.data import DatasetSettings, SourceName, SourceSettings
-from attncap.config.features import FeatureSettings
+from attncap.config.features import DEFAULT_SOURCES, FeatureSettings
+from attncap.config.files import read_config
+from attncap.config.metrics import MetricSettings, resolve_metrics
+from attncap.config.plugins import load_plugins
+from attncap.config.registry import FAMILIES, SOURCES
 from attncap.config.report import ReportSettings
 from attncap.config.variants import Defaults, Ensemble, Entry, Layer, Resolver, Section, Trained
 from attncap.errors import ConfigError
@@ -47,6 +50,7 @@ class Preset(Settings):
 class Config(Preset):
     experiment: Name | None = None  # the data set's name, unless set
     preset: Name = "auto"
+    plugins: list[Path] = Field(default_factory=list)
     work_dir: Path = Path("work")
     results_dir: Path = Path("results")
     dataset: DatasetSettings = DatasetSettings()
@@ -55,6 +59,7 @@ class Config(Preset):
     seeds: list[NonNegativeInt] = Field(default=[1], min_length=1)
     evaluate_on: Literal["test", "val"] = "test"
     scorer: Literal["auto", "official", "fast"] = "auto"
+    metrics: list[Name] | dict[Name, Section | None] = Field(default_factory=list)
     report: ReportSettings = ReportSettings()
     tables_only: bool = False
 
@@ -78,6 +83,7 @@ class Experiment:
     compute: ComputeSettings
     features: dict[str, FeatureSettings]
     variants: dict[str, Trained | Ensemble]
+    metrics: Sequence[MetricSettings] = ()
 
     @property
     def name(self) -> str:
@@ -113,7 +119,11 @@ class Experiment:
 def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
     """`values` is Snakemake's merged config, and `presets` the folder of the presets."""
     config = checked(Config, values)
+    load_plugins(config.plugins)
     preset = _load_preset(config, presets)
+    known = {key for family in FAMILIES.all().values() for key in family.model_fields} - {"family"}
+    for key in config.defaults.model.keys() - known:
+        raise ConfigError(f"defaults.model: no model has a setting '{key}'{suggest(key, known)}")
     resolver = Resolver([Layer(layer.defaults, layer.variants) for layer in (preset, config)])
     compute = merge(preset.compute.model_dump(), config.compute.model_dump(exclude_unset=True))
     experiment = Experiment(
@@ -121,6 +131,7 @@ def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
         checked(ComputeSettings, compute, "compute"),
         _resolve_features(merge(preset.features, config.features)),
         {name: resolver.resolve(name) for name in config.variants},
+        resolve_metrics(config.metrics),
     )
     _check_names(config)
     for name, variant in experiment.variants.items():
@@ -137,7 +148,7 @@ def _load_preset(config: Config, folder: Path) -> Preset:
     if name not in known:
         raise ConfigError(f"preset: '{name}' is not one of {', '.join(known)}")
     path = folder / f"{name}.yaml"
-    return checked(Preset, yaml.safe_load(path.read_bytes()), str(path))
+    return checked(Preset, read_config(path), str(path))
 
 
 def _resolve_features(sets: dict[str, Section]) -> dict[str, FeatureSettings]:
@@ -147,14 +158,15 @@ def _resolve_features(sets: dict[str, Section]) -> dict[str, FeatureSettings]:
     resolved = dict(sets)
     for name, own in sets.items():
         backbone = own.get("backbone", "grid")
-        if own.get("kind") != "regions" or not isinstance(backbone, str):
+        source = SOURCES.get(str(own.get("source", DEFAULT_SOURCES.get(str(own.get("kind"))))))
+        if not source or "backbone" not in source.model_fields or not isinstance(backbone, str):
             continue
-        if backbone not in grids and "backbone" in own:
+        if backbone not in grids:
             raise ConfigError(
                 f"features.{name}.backbone: no grid is called '{backbone}'"
                 + suggest(backbone, grids)
             )
-        resolved[name] = {**own, "backbone": grids.get(backbone)}
+        resolved[name] = {**own, "backbone": grids[backbone]}
     return checked(_FeatureSets, {"features": resolved}).features
 
 

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from attncap.data.text import read_text
 from attncap.errors import ConfigError
+from attncap.util.text import read_text
 
 MOST_VALUES = 100_000
 
@@ -61,6 +61,18 @@ def read_config(path: Path) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise ConfigError(f"{path}: a config holds `key: value` settings, and this holds none")
     return dict(json.loads(json.dumps(values, default=str)))
+
+
+def find_plugins(values: dict[str, Any], files: Iterable[str | Path]) -> dict[str, Any]:
+    """A plugin's path starts at the working folder, or else beside one of the config's files."""
+    folders = [Path(), *(Path(file).parent for file in files)]
+
+    def find(name: object) -> str:
+        places = (folder / str(name) for folder in folders)
+        return str(next((place.absolute() for place in places if place.is_file()), name))
+
+    names = values.get("plugins")
+    return values | {"plugins": list(map(find, names))} if isinstance(names, list) else values
 
 
 def _count(value: Any, seen: list[int]) -> None:

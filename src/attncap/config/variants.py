@@ -1,20 +1,16 @@
 """From a variant's entry in the config to everything that defines it."""
 
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
-from pydantic import Field, NonNegativeInt, field_validator
+from pydantic import Field, NonNegativeInt
 
 from attncap.config.base import Name, Settings
 from attncap.config.checking import checked, merge, suggest
-from attncap.config.models import ModelSettings
+from attncap.config.registry import FAMILIES
 from attncap.config.training import DecodingSettings, Recipe
 from attncap.errors import ConfigError
 
-FAMILIES: dict[str, type[Settings]] = {
-    settings.model_fields["family"].default: settings
-    for settings in get_args(get_args(ModelSettings)[0])
-}
 # A self-critical stage takes these from the run that it follows.
 KEPT_FROM_PARENT = {"precision", "processes", "validation"}
 
@@ -32,14 +28,6 @@ class Sections(Settings):
 
 class Defaults(Sections):
     self_critical: Section = Field(default_factory=dict)
-
-    @field_validator("model")
-    @classmethod
-    def _some_family_has_each_key(cls, model: Section) -> Section:
-        known = {key for family in FAMILIES.values() for key in family.model_fields} - {"family"}
-        for key in model.keys() - known:
-            raise ValueError(f"no model has a setting '{key}'{suggest(key, known)}")
-        return model
 
 
 class Entry(Sections):
@@ -98,10 +86,11 @@ class Resolver:
     def _from_scratch(self, name: str, lineage: list[str]) -> Trained:
         where, features = f"variants.{name}", self._last(lineage, "features") or "grid"
         family = self._merged(lineage, "model").get("family")
-        if not isinstance(family, str) or family not in FAMILIES:
+        if not isinstance(family, str) or not FAMILIES.get(family):
             raise ConfigError(
-                f"{where}.model.family: {family!r} is not one of {', '.join(FAMILIES)}; "
-                "a variant needs a family, or one of `extends`, `follows` and `ensemble`"
+                f"{where}.model.family: {family!r} is not one of {', '.join(FAMILIES.all())}; "
+                "a variant needs a family (your own goes under `plugins`), "
+                "or one of `extends`, `follows` and `ensemble`"
             )
         sections = {
             "model": self._merged(lineage, "model", only=set(FAMILIES[family].model_fields)),

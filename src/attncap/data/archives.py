@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 from attncap.data.download import require_space
 from attncap.errors import InputError
-from attncap.progress import progress
+from attncap.util.progress import progress
 
 
 def unpack(archive: Path, folder: Path) -> None:

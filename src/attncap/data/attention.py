@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from attncap.data.dataset import ImageId
-from attncap.files import atomic_path, check_format
+from attncap.util.files import atomic_path, check_format
 
 FORMAT_VERSION = 1
 

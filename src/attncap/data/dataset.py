@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from attncap.files import check_format, read_json, write_json
+from attncap.errors import InputError
+from attncap.util.files import read_json, read_stored, write_json
 
 FORMAT_VERSION = 1
 
@@ -47,8 +48,14 @@ class Dataset:
 
     @classmethod
     def load(cls, path: Path) -> "Dataset":
-        stored = read_json(path)
-        version = stored.get("format_version") if isinstance(stored, dict) else None
-        check_format(path, "data set", version, FORMAT_VERSION)
+        stored = read_stored(path, "data set", FORMAT_VERSION)
         examples = [Example(*row) for row in stored["examples"]]
         return cls(stored["name"], Path(stored["image_folder"]), examples)
+
+
+def load_captions(path: Path) -> list[tuple[ImageId, str]]:
+    """Images and their captions, from a file of the decode stage."""
+    try:
+        return [(entry["image_id"], entry["caption"]) for entry in read_json(path)]
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{path}: not a list of image_id and caption") from error

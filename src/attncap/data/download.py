@@ -13,7 +13,7 @@ import requests
 from filelock import FileLock
 
 from attncap.errors import InputError
-from attncap.progress import progress
+from attncap.util.progress import progress
 
 logger = logging.getLogger(__name__)
 

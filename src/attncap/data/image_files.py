@@ -1,9 +1,6 @@
 """Finding the file that a caption names, and checking that it can be read."""
 
 import os
-import re
-import unicodedata
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,15 +10,13 @@ from pathlib import Path, PurePosixPath
 
 from attncap.config.data import IMAGE_SUFFIXES
 from attncap.data.images import check_image
+from attncap.data.names import ImageNames
 from attncap.errors import InputError
-from attncap.progress import progress
+from attncap.util.progress import progress
 
 # Above this many images, "auto" no longer decodes every JPEG. Flickr30k is below it.
 DECODE_UP_TO = 40_000
 
-_COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
-# Folders that say nothing about which image is meant, unlike cats/ and dogs/.
-_FLAT_FOLDER = re.compile(r"images?|imgs?|photos?|flicke?r\d+k.*")
 _BATCH = 256
 
 
@@ -60,17 +55,6 @@ def find_images(
     return checked
 
 
-def _parts(name: str) -> tuple[str, ...]:
-    """A path as any file system might have kept it: either slash, any case, either accent."""
-    folded = unicodedata.normalize("NFC", name).casefold()
-    return tuple(part for part in re.split(r"[\\/]", folded) if part not in ("", "."))
-
-
-def _without_suffix(name: str) -> str:
-    stem = name.rpartition(".")[0] if name.endswith(IMAGE_SUFFIXES) else name
-    return number[1] if (number := _COCO_NAME.fullmatch(stem)) else stem
-
-
 class _Index:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -80,7 +64,8 @@ class _Index:
         inside = not path.is_absolute() and ".." not in path.parts
         if inside and os.path.isfile(self.folder / name):  # noqa: PTH113 (never raises)
             return ImageFile(name, str(path), None)
-        files = self._closest(name)
+        listed, names = self._listing
+        files = [listed[index] for index in names.find(name)]
         if not files:
             return ImageFile(name, None, "missing")
         if not all(self._same(files[0], other) for other in files[1:]):
@@ -93,28 +78,10 @@ class _Index:
         except OSError:
             return False
 
-    def _closest(self, name: str) -> list[str]:
-        *folders, last = _parts(name) or ("",)
-        ranked = defaultdict(list)
-        for file in self._by_stem.get(_without_suffix(last), ()):
-            *its_folders, its_last = _parts(file)
-            if last.endswith(IMAGE_SUFFIXES) and its_last != last:
-                continue
-            pairs = list(zip(reversed(folders), reversed(its_folders), strict=False))
-            shared = next((i for i, (a, b) in enumerate(pairs) if a != b), len(pairs))
-            # Where the folders disagree, only a copy that was flattened into one will do.
-            if shared == len(pairs) or (not shared and _FLAT_FOLDER.fullmatch(its_folders[-1])):
-                exact = name.endswith(file.rpartition("/")[2])
-                same_stem = its_last.rpartition(".")[0] == last
-                ranked[shared, exact, same_stem].append(file)
-        return sorted(ranked[max(ranked)], key=lambda f: (len(f), f)) if ranked else []
-
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
-        files = defaultdict(list)
-        for file in self._walk():
-            files[_without_suffix(_parts(file)[-1])].append(file)
-        return files
+    def _listing(self) -> tuple[list[str], ImageNames]:
+        files = sorted(self._walk(), key=lambda file: (len(file), file))
+        return files, ImageNames([file] for file in files)
 
     def _walk(self) -> Iterator[str]:
         seen = set()

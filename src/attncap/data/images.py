@@ -4,11 +4,11 @@ import io
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from attncap.errors import InputError
 
@@ -16,15 +16,6 @@ MAX_PIXELS = 150_000_000
 
 # Pillow knows more, but some of the rest run other programs on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _END_OF_JPEG = b"\xff\xd9"
 
 # MAX_PIXELS takes the place of Pillow's warning.
@@ -35,10 +26,11 @@ def load_image(path: Path) -> Image.Image:
     """The picture as RGB: upright, eight bits deep, and over white where it is transparent."""
     with _open(path) as image:
         image.load()
-        turn = _orientation(image)
+        with suppress(Exception):  # a viewer shows the picture whatever is wrong with its EXIF
+            ImageOps.exif_transpose(image, in_place=True)
         rgb = _to_rgb(image)
     rgb.info.clear()  # or a library further on would apply the orientation again
-    return rgb if turn is None else rgb.transpose(turn)
+    return rgb
 
 
 def check_image(path: Path, quick: bool = False) -> None:
@@ -74,13 +66,6 @@ def _open(path: Path) -> Iterator[Image.Image]:
     except Exception as error:  # decoders raise almost anything on damaged data
         cause = getattr(error, "strerror", None) or f"damaged or cut short ({error})"
         raise InputError(f"{path}: {cause}") from error
-
-
-def _orientation(image: Image.Image) -> Image.Transpose | None:
-    try:
-        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # a viewer shows the picture whatever is wrong with its EXIF block
-        return None
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -9,8 +9,8 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 from attncap.config.data import SceneSettings
-from attncap.files import atomic_path, check_format, read_json, write_json
-from attncap.progress import progress
+from attncap.util.files import atomic_path, read_stored, write_json
+from attncap.util.progress import progress
 
 FORMAT_VERSION = 1
 CAPTIONS_EACH = 5
@@ -164,9 +164,7 @@ def write_scenes(settings: SceneSettings, folder: Path) -> None:
 
 def load_truth(path: Path) -> dict[str, list[Shape]]:
     """Each picture's shapes, by file name. For measuring only: no model may see them."""
-    stored = read_json(path)
-    version = stored.get("format_version") if isinstance(stored, dict) else None
-    check_format(path, "scenes truth", version, FORMAT_VERSION)
+    stored = read_stored(path, "scenes truth", FORMAT_VERSION)
     return {
         name: [Shape(shape["colour"], shape["kind"], tuple(shape["box"])) for shape in shapes]
         for name, shapes in stored["images"].items()

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from attncap.config.data import SplitSettings
 from attncap.data.captions import CaptionedImage
-from attncap.data.captions.rows import some
 from attncap.data.dataset import Split
 from attncap.errors import InputError
+from attncap.util.text import some
 
 logger = logging.getLogger(__name__)
 

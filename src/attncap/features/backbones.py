@@ -1,105 +1,21 @@
-"""Loading timm's and transformers' networks, each with the preprocessing it was trained with."""
+"""Loading transformers' networks with the preprocessing that they were trained with."""
 
 import inspect
 import math
 import pickle
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
 from safetensors import SafetensorError
-from torch import Tensor, nn
+from torch import Tensor
 
-from attncap.config.features import GridSettings
 from attncap.errors import ConfigError, InputError
-from attncap.features.network import Inputs, Network
-from attncap.features.weights import check_timm_name, timm_files, transformers_folder
-from attncap.files import read_json
+from attncap.features.hub import transformers_folder
+from attncap.features.network import Inputs
+from attncap.util.files import read_json
 
 UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, pickle.PickleError, SafetensorError)
-
-
-def load_backbone(settings: GridSettings, device: torch.device) -> Network:
-    """A network that gives a map [B, rows, columns, D]."""
-    load = _timm_backbone if settings.source == "timm" else _transformers_backbone
-    return load(settings, device)
-
-
-def _timm_backbone(settings: GridSettings, device: torch.device) -> Network:
-    model = _load_timm(settings)
-    if type(model).__name__ == "VGG":
-        model.features = model.features[:-1]  # Xu et al. attend before the last pooling
-        model.pre_logits = model.head = nn.Identity()  # nine tenths of its weights
-    patches = getattr(model, "patch_embed", None)
-    _check_patches(settings.network, settings.image_size, getattr(patches, "patch_size", 1))
-
-    def forward(pixels: Tensor) -> Tensor:
-        output = model.forward_features(pixels)
-        if not isinstance(output, Tensor) or (output.ndim == 3 and output.shape[1] < 4):
-            raise ConfigError(f"network '{settings.network}' does not give a map of features")
-        if output.ndim == 3:
-            return patch_grid(output[:, getattr(model, "num_prefix_tokens", 0) :])
-        # The map is square, which tells the two layouts apart unless it is a cube.
-        _, first, second, third = output.shape
-        channels_last = first == second and (
-            second != third or getattr(model, "output_fmt", None) == "NHWC"
-        )
-        return output if channels_last else output.permute(0, 2, 3, 1)
-
-    trained = model.pretrained_cfg
-    resample = Image.Resampling[trained["interpolation"].upper()]
-    inputs = Inputs(settings.image_size, trained["mean"], trained["std"], resample)
-    return Network(model, forward, inputs, settings.precision, device)
-
-
-def _load_timm(settings: GridSettings) -> Any:
-    import timm
-
-    name, weights = timm_files(settings)
-    trained: dict[str, Any] = {}
-    options: dict[str, Any] = {}
-    if isinstance(name, Path):
-        saved = read_json(name)
-        if "architecture" not in saved:
-            raise ConfigError(f"'{settings.network}' is no timm model; try `source: transformers`")
-        name, options = saved["architecture"], saved.get("model_args") or {}
-        known = timm.models.PretrainedCfg.__dataclass_fields__
-        trained = {k: v for k, v in saved.get("pretrained_cfg", saved).items() if k in known}
-    check_timm_name(str(name))
-    trained = asdict(timm.get_pretrained_cfg(str(name)) or timm.models.PretrainedCfg()) | trained
-    if trained["fixed_input_size"] and set(trained["input_size"][1:]) != {settings.image_size}:
-        options["img_size"] = settings.image_size
-    if "natively QuickGELU" in str(trained["notes"]):
-        options["act_layer"] = "quick_gelu"  # OpenAI's CLIP: timm's plain name has another one
-    trained |= {"source": None, "custom_load": weights.suffix == ".npz", "file": str(weights)}
-
-    def create(classes: int) -> Any:
-        # With equal numbers of classes timm loads strictly, so no layer can stay random.
-        config = trained | {"num_classes": classes}
-        arguments: dict[str, Any] = options | {"num_classes": classes}
-        return timm.create_model(str(name), pretrained=True, pretrained_cfg=config, **arguments)
-
-    try:
-        try:
-            return create(trained["num_classes"])
-        except RuntimeError:  # fine-tuned, or saved without its classifier
-            head = timm.models.load_state_dict(str(weights)).get(f"{trained['classifier']}.weight")
-            return create(0 if head is None else len(head))
-    except UNREADABLE as error:
-        raise InputError(f"{weights}: not weights of '{name}' ({brief(error)})") from error
-
-
-def _transformers_backbone(settings: GridSettings, device: torch.device) -> Network:
-    model, inputs = load_transformers(settings.network, settings.image_size)
-    options = position_options(model, settings.image_size)
-
-    def forward(pixels: Tensor) -> Tensor:
-        output = model(pixel_values=pixels, **options).last_hidden_state
-        return patch_grid(output) if output.ndim == 3 else output.permute(0, 2, 3, 1)
-
-    return Network(model, forward, inputs, settings.precision, device)
 
 
 def load_transformers(
@@ -126,7 +42,7 @@ def load_transformers(
     if missing := sorted(key for key in loaded["missing_keys"] if "pooler" not in key):
         raise InputError(f"'{network}' lacks {len(missing)} weights, such as {missing[0]}")
     model = getattr(model, "vision_model", model)
-    _check_patches(network, side, getattr(model.config, "patch_size", 1))
+    check_patches(network, side, getattr(model.config, "patch_size", 1))
     trained = read_json(folder / "preprocessor_config.json")
     mean, std = [0.0] * 3, [1.0] * 3
     if trained.get("do_normalize", True):
@@ -150,7 +66,7 @@ def patch_grid(tokens: Tensor) -> Tensor:
     return tokens[:, -side * side :].unflatten(1, (side, side))
 
 
-def _check_patches(network: str, side: int, patch: Any) -> None:
+def check_patches(network: str, side: int, patch: Any) -> None:
     patch = patch[0] if isinstance(patch, tuple | list) else patch
     if side % patch:
         raise ConfigError(

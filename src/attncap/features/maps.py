@@ -1,21 +1,11 @@
-"""Saliency maps in their stored form, and reading them from a folder that any predictor wrote."""
-
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+"""Saliency maps in their stored form."""
 
 import numpy as np
 from PIL import Image
 
-from attncap.config.features import SaliencySettings
-from attncap.data.dataset import Dataset, Example, ImageId
-from attncap.data.images import load_image
-from attncap.errors import InputError
-from attncap.features.matching import ImageNames, require_all
 from attncap.features.store import ImageFeatures
 
 SIDE = 64
-
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".npy"}
 
 
 def map_features(saliency: np.ndarray, size: tuple[int, int]) -> ImageFeatures:
@@ -24,37 +14,3 @@ def map_features(saliency: np.ndarray, size: tuple[int, int]) -> ImageFeatures:
     values = np.asarray(picture.resize((SIDE, SIDE), Image.Resampling.BILINEAR))
     values = values / (values.max() or 1)
     return ImageFeatures.padded(values.reshape(1, -1), np.array([[0, 0, *size]]), 1, size)
-
-
-def read_maps(
-    settings: SaliencySettings, dataset: Dataset, examples: Sequence[Example]
-) -> Iterator[tuple[ImageId, ImageFeatures]]:
-    """The maps of `examples`. A map that any image of the data set lacks is named first."""
-    folder = settings.folder
-    assert folder is not None
-    if not (folder := folder.expanduser()).is_dir():
-        raise InputError(f"{folder}: no such folder of saliency maps")
-    names = ImageNames(dataset.examples, settings.match_by)
-    paths: dict[ImageId, Path] = {}
-    for path in sorted(folder.rglob("*")):
-        if path.suffix.lower() not in _SUFFIXES:
-            continue
-        example = names.find(path.relative_to(folder).with_suffix("").as_posix(), str(path))
-        if example and paths.setdefault(example.id, path) != path:
-            raise InputError(f"{paths[example.id]} and {path} are both maps of {example.file}")
-    require_all(dataset.examples, paths, f"{folder}: no saliency map")
-    for example in examples:
-        size = load_image(dataset.image_path(example)).size
-        yield example.id, map_features(_read_map(paths[example.id]), size)
-
-
-def _read_map(path: Path) -> np.ndarray:
-    if path.suffix.lower() != ".npy":
-        return np.asarray(load_image(path).convert("L"))
-    try:
-        values = np.load(path, allow_pickle=False).astype(np.float32).squeeze()
-    except (OSError, EOFError, ValueError) as error:
-        raise InputError(f"{path}: not a NumPy array of numbers ({error})") from error
-    if values.ndim != 2 or not values.size or not np.isfinite(values).all() or values.min() < 0:
-        raise InputError(f"{path}: a saliency map has two axes and finite values of 0 or more")
-    return values

@@ -10,8 +10,8 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional
 
-from attncap import runtime
 from attncap.config.base import Precision
+from attncap.util import runtime
 
 # torch has these two of Pillow's filters in vector code, equal but for rounding.
 _TORCH_FILTERS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}

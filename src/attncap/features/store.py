@@ -9,12 +9,11 @@ from typing import Any
 
 import h5py
 import numpy as np
-from pydantic import TypeAdapter
 
-from attncap.config.features import FeatureSettings
+from attncap.config.features import FeatureSetSettings, FeatureSettings
 from attncap.data.dataset import ImageId
 from attncap.errors import InputError
-from attncap.files import atomic_path, check_format
+from attncap.util.files import atomic_path, check_format
 
 FORMAT_VERSION = 1
 
@@ -30,6 +29,10 @@ class ImageFeatures:
     count: int
     size: tuple[int, int]  # the original image's width and height
     grid: tuple[int, int] | None = None  # rows and columns, if the slots are cells in row order
+
+    @property
+    def box_shares(self) -> np.ndarray:
+        return (self.boxes / (*self.size, *self.size)).astype(np.float32)
 
     @classmethod
     def padded(
@@ -106,7 +109,7 @@ class _Shard:
                 version = file.attrs.get("format_version")
                 version = int(version) if isinstance(version, np.integer) else None
                 check_format(path, "features", version, FORMAT_VERSION)
-                self.settings = TypeAdapter(FeatureSettings).validate_json(file.attrs["settings"])
+                self.settings = FeatureSetSettings.model_validate_json(file.attrs["settings"])
                 self.ids: list[str] = file["ids"].asstr()[:].tolist()
                 self.counts, self.sizes = file["counts"][:], file["sizes"][:]
                 if self.ids:
@@ -194,3 +197,18 @@ class FeatureStore:
             return self._places[str(image_id)]
         except KeyError:
             raise InputError(f"{self._folder}: no features for image '{image_id}'") from None
+
+
+@dataclass(frozen=True)
+class MemoryStore:
+    """Features that were just extracted, addressed by position."""
+
+    settings: FeatureSettings
+    images: Sequence[ImageFeatures]
+
+    def read(self, ids: Sequence[ImageId]) -> tuple[np.ndarray, np.ndarray]:
+        images = list(map(self.get, ids))
+        return np.stack([one.values for one in images]), np.array([one.count for one in images])
+
+    def get(self, image_id: ImageId) -> ImageFeatures:
+        return self.images[int(image_id)]

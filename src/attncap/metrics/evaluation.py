@@ -7,24 +7,31 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import islice
+from pathlib import Path
 
+from attncap.config.metrics import MetricSettings, resolve_metrics
 from attncap.data.tokens import spaced_tokens
 from attncap.errors import InputError
-from attncap.metrics.fast import FastScorer
-from attncap.metrics.official import official_scores, official_tokens
-from attncap.metrics.statistics import METRICS, ImageStatistics
+from attncap.metrics.cider import shuffled_cider
+from attncap.metrics.metric import References, System
+from attncap.metrics.official import official_tokens
+from attncap.metrics.statistics import ImageStatistics, columns, measure
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    scores: dict[str, float | None]  # METRICS and CIDEr_shuffled; None where not measured
+    scores: dict[str, float | None]  # with CIDEr_shuffled; None where not measured
     per_image: ImageStatistics
 
 
 def evaluate(
-    references: Sequence[Sequence[str]], systems: Sequence[Sequence[str]], fast: bool
+    references: Sequence[Sequence[str]],
+    systems: Sequence[Sequence[str]],
+    fast: bool,
+    metrics: Sequence[MetricSettings] = (),
+    images: Sequence[Path] | None = None,
 ) -> list[Evaluation]:
     """Score each system's captions, one for each image in the references' order."""
     if len(references) == 1:
@@ -34,21 +41,20 @@ def evaluate(
         )
     to_tokens = _fast_tokens if fast else official_tokens
     flat = iter(to_tokens([text for texts in references for text in texts]))
-    references = [list(islice(flat, len(texts))) for texts in references]
-    if not any(text.split() for texts in references for text in texts):
+    tokens = [list(islice(flat, len(texts))) for texts in references]
+    if not any(text.split() for texts in tokens for text in texts):
         raise InputError("the references hold no words, only punctuation or symbols")
-    systems = [to_tokens(captions) for captions in systems]
-    scorer = FastScorer(references)
-    results = [scorer.score(captions) for captions in systems]
-    if not fast:
-        results = official_scores(references, systems, [result.per_image for result in results])
+    truth = References(references, tokens, not fast, images)
+    given = [System(captions, to_tokens(captions)) for captions in systems]
+    results = measure(metrics or resolve_metrics(), truth, given)
     return [
         Evaluation(
-            {metric: result.corpus.get(metric) for metric in METRICS}
-            | {"CIDEr_shuffled": scorer.shuffled_cider(captions)},
+            dict.fromkeys(columns())
+            | result.corpus
+            | {"CIDEr_shuffled": shuffled_cider(truth, system.tokens)},
             result.per_image,
         )
-        for captions, result in zip(systems, results, strict=True)
+        for system, result in zip(given, results, strict=True)
     ]
 
 

@@ -5,18 +5,61 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from pycocoevalcap.meteor import meteor as wrapper
 
+from attncap.config.metrics import MetricSettings
+from attncap.config.registry import register
 from attncap.metrics.java import JavaError, run_jar
-from attncap.metrics.statistics import METEOR_COLUMNS
+from attncap.metrics.metric import Column, Measured, Metric, System
 
 _JAR = Path(wrapper.__file__).with_name(wrapper.METEOR_JAR)
 _PARAPHRASES = _JAR.parent / "data" / "paraphrase-en.gz"
 _LONGEST_PHRASE = 7  # in that table, in words
 # Beyond this many words, listing their phrases costs more than the whole table does.
 _MOST_WORDS_TO_FILTER_FOR = 600_000
+METEOR_COLUMNS = 23
+# Denkowski and Lavie, "Meteor Universal": the English parameters, which the jar uses.
+_ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
+_MATCHER_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])  # exact, stem, synonym, paraphrase
+
+
+class MeteorSettings(MetricSettings):
+    name: str = "meteor"
+
+
+@register(MeteorSettings)
+class Meteor(Metric):
+    columns: ClassVar = {"METEOR": Column("METEOR")}
+
+    def per_image(self, system: System) -> np.ndarray:
+        return meteor(self.references.tokens, [system.tokens])[0][1]
+
+    def measure(self, systems: Sequence[System]) -> Sequence[Measured | None]:
+        if not self.references.official:
+            return [None] * len(systems)
+        found = meteor(self.references.tokens, [system.tokens for system in systems])
+        return [({"METEOR": score}, rows) for score, rows in found]
+
+    @classmethod
+    def scores(cls, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Columns come in (caption, reference) pairs: 0-1 words; 2-3 function words; 4-19 for each
+        matcher, matched content then function words; 20 chunks, alone; 21-22 matched words.
+        """
+        totals = counts @ rows
+        # The jar counts no chunk for a caption that matches a reference whole and in order.
+        totals[:, 20] -= counts @ ((rows[:, 21:23] == rows[:, 0:2]).all(1) & (rows[:, 20] == 1))
+        words, function_words = totals[:, 0:2], totals[:, 2:4]
+        lengths = _DELTA * (words - function_words) + (1 - _DELTA) * function_words
+        weights = np.outer(_MATCHER_WEIGHTS, [_DELTA, 1 - _DELTA]).ravel()
+        matches = np.einsum("rms,m->rs", totals[:, 4:20].reshape(-1, 8, 2), weights)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            precision, recall = (matches / lengths).T
+            f_mean = precision * recall / (_ALPHA * precision + (1 - _ALPHA) * recall)
+            fragmentation = totals[:, 20] / totals[:, 21:23].mean(axis=1)
+            return np.nan_to_num(f_mean * (1 - _GAMMA * fragmentation**_BETA))[:, None]
 
 
 def meteor(

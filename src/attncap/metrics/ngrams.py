@@ -170,3 +170,20 @@ def _numbers(table: np.ndarray, keys: np.ndarray) -> np.ndarray:
     numbers = np.empty_like(keys)
     numbers[order] = np.where(table[places] == distinct, places, fresh).repeat(counts)
     return numbers
+
+
+class TextIndex(NgramIndex):
+    """The same for references and captions that are space-separated tokens."""
+
+    def __init__(self, references: Sequence[Sequence[str]]) -> None:
+        self._words: dict[str, int] = {}
+        super().__init__([_encode(texts, self._words) for texts in references])
+
+    def flatten(self, captions: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        if len(captions) != len(self._references_of):
+            raise ValueError(f"{len(captions)} captions for {len(self._references_of)} images")
+        return flatten(_encode(captions, dict(self._words)))
+
+
+def _encode(texts: Sequence[str], words: dict[str, int]) -> list[list[int]]:
+    return [[words.setdefault(word, len(words)) for word in text.split()] for text in texts]

@@ -2,29 +2,39 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from attncap.config.metrics import MetricSettings, resolve_metrics
+from attncap.config.plugins import load_plugins
 from attncap.data.captions import CaptionedImage, read_captions, read_predictions
-from attncap.data.captions.rows import ReadError, caption_texts, identifier, some
+from attncap.data.captions.rows import ReadError, caption_texts, identifier
 from attncap.errors import InputError
 from attncap.metrics.evaluation import Evaluation, evaluate, signature
-from attncap.metrics.matching import ImageMatcher
+from attncap.metrics.pairing import ImageMatcher
+from attncap.util.text import some
 
 log = logging.getLogger(__name__)
 
 Captions = str | os.PathLike[str] | Mapping[Any, Any]
 
 
-def score(references: Captions, predictions: Captions, fast: bool = False) -> dict[str, Any]:
+def score(
+    references: Captions,
+    predictions: Captions,
+    fast: bool = False,
+    metrics: Iterable[str] | Mapping[str, Any] = (),
+    plugins: Iterable[str | os.PathLike[str]] = (),
+) -> dict[str, Any]:
     """Score one caption for each image against that image's references.
 
     Each argument is a caption file or a mapping from image to caption(s). The result holds
     pycocoevalcap's keys on its 0-1 scale, `CIDEr_shuffled`, `images` and `signature`. With `fast`
-    no Java is needed, and METEOR is left out.
+    no Java is needed, and METEOR is left out. `metrics` names further ones, as in a config.
     """
+    load_plugins(plugins)
     if isinstance(references, str | os.PathLike):
         images = read_captions(Path(references)).images
     else:
@@ -35,7 +45,7 @@ def score(references: Captions, predictions: Captions, fast: bool = False) -> di
     else:
         source = "predictions"
         pairs = [(name, text) for name, texts in _entries(predictions, source) for text in texts]
-    (evaluation,), signed = score_systems(images, [(source, pairs)], fast)
+    (evaluation,), signed = score_systems(images, [(source, pairs)], fast, resolve_metrics(metrics))
     return summary(evaluation, signed)
 
 
@@ -43,6 +53,7 @@ def score_systems(
     images: Sequence[CaptionedImage],
     systems: Sequence[tuple[str, Sequence[tuple[str, str]]]],
     fast: bool,
+    metrics: Sequence[MetricSettings] = (),
 ) -> tuple[list[Evaluation], str]:
     """Score named lists of (image, caption) on the images that they cover; also sign the scores."""
     matcher = ImageMatcher([[image.id, image.file or image.id] for image in images])
@@ -70,7 +81,9 @@ def score_systems(
         if empty := [images[i].id for i in covered if not captions[i]]:
             log.warning("%s: empty captions count as wrong: %s", source, some(empty))
     references = [images[i].captions for i in covered]
-    evaluations = evaluate(references, [[system[i] for i in covered] for system in matched], fast)
+    evaluations = evaluate(
+        references, [[system[i] for i in covered] for system in matched], fast, metrics
+    )
     named = "+".join(sorted(split for split in splits if split))
     return evaluations, signature(references, fast, {"split": named} if named else {})
 

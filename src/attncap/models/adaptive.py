@@ -1,9 +1,13 @@
 """Lu et al., "Knowing When to Look": spatial attention, and adaptive attention with a sentinel."""
 
+from typing import Literal
+
 import torch
+from pydantic import NonNegativeFloat
 from torch import nn
 
-from attncap.config.models import AdaptiveSettings, Shape
+from attncap.config.models import LstmSettings, Shape
+from attncap.config.registry import register
 from attncap.models.decoder import Decoder, Features, Memory, Output, State
 from attncap.models.layers import (
     AdditiveAttention,
@@ -13,9 +17,16 @@ from attncap.models.layers import (
     real_values,
     zero_state,
 )
-from attncap.models.machinery import Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
+from attncap.models.ops import Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
 
 
+class AdaptiveSettings(LstmSettings):
+    family: Literal["adaptive"] = "adaptive"
+    sentinel: bool = True
+    sentinel_handicap: NonNegativeFloat = 3.0
+
+
+@register(AdaptiveSettings)
 class Adaptive(Decoder):
     def __init__(self, settings: AdaptiveSettings, shape: Shape) -> None:
         super().__init__()
@@ -59,7 +70,7 @@ class Adaptive(Decoder):
     def forward(self, tokens: Tokens, memory: Memory, state: State) -> tuple[Output, State]:
         images = tokens.by_image
         word = self.word_dropout(self.embed(tokens.ids))
-        gates = self.gates_word(word) + images.share(memory["gates"])
+        gates = self.gates_word(word) + images.broadcast(memory["gates"])
         gates_state = self.gates_state.in_loop()
 
         def step(now: Tensors, state: State, _: Groups) -> tuple[Tensors, State]:
@@ -77,7 +88,7 @@ class Adaptive(Decoder):
         if not self.settings.sentinel:
             return Output(self.W_p(self.dropout(c + h)), alpha), state
 
-        x = torch.cat([word, images.share(memory["v_g"])], 1)
+        x = torch.cat([word, images.broadcast(memory["v_g"])], 1)
         g = torch.sigmoid(self.W_x(x) + self.W_h(steps["h_before"]))
         s = g * steps["m"].tanh()
         alpha_hat = torch.cat([z, self.attention.score_one(self.W_s(s), query)], 1).softmax(1)
@@ -85,6 +96,3 @@ class Adaptive(Decoder):
         c_hat = beta * s + (1 - beta) * c
         logits = self.W_p(self.dropout(c_hat + h))
         return Output(logits, alpha_hat[:, :-1], {"sentinel": beta[:, 0]}), state
-
-
-MODEL = Adaptive

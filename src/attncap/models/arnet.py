@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 from attncap.models.decoder import State
 from attncap.models.layers import zero_state
-from attncap.models.machinery import Groups, Linear, Tensors, Tokens, lstm, scan
+from attncap.models.ops import Groups, Linear, Tensors, Tokens, lstm, scan
 
 
 class ARNet(nn.Module):

@@ -7,9 +7,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor, nn
 
-from attncap.models.machinery import Tensors, Tokens
+from attncap.models.ops import Tensors, Tokens
 
 Memory = Tensors  # first axis B
 State = Tensors  # first axis B*K
@@ -20,10 +21,14 @@ class Features:
     values: Tensor  # [B, S, width]
     mask: Tensor | None = None  # [B, S], true for real slots; None if all are
     saliency: Tensor | None = None  # [B, 1, saliency_width]
+    boxes: Tensor | None = None  # [B, S, 4]: x1, y1, x2, y2 as shares of the image's sides
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Features":
-        optional = (None if value is None else move(value) for value in (self.mask, self.saliency))
+        optional = (v if v is None else move(v) for v in (self.mask, self.saliency, self.boxes))
         return Features(move(self.values), *optional)
+
+    def to(self, device: torch.device) -> "Features":
+        return self.map(lambda tensor: tensor.to(device))
 
 
 @dataclass(frozen=True)

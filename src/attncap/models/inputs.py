@@ -1,4 +1,4 @@
-"""From stored features to a model's input."""
+"""From features, stored or just extracted, to a model's input."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,26 +6,40 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from attncap.config.features import FeatureSettings
 from attncap.data.dataset import ImageId
-from attncap.features.store import FeatureStore
+from attncap.errors import InputError
+from attncap.features.store import FeatureStore, MemoryStore
 from attncap.models.decoder import Features
+from attncap.models.file import Member
 
-
-def as_features(values: np.ndarray, counts: np.ndarray, saliency: np.ndarray | None) -> Features:
-    """Values stay in half precision until they are on the device."""
-    real = np.arange(values.shape[1]) < counts[:, None]
-    return Features(
-        torch.from_numpy(values),
-        None if real.all() else torch.from_numpy(real),
-        None if saliency is None else torch.from_numpy(saliency),
-    )
+Store = FeatureStore | MemoryStore
 
 
 @dataclass(frozen=True)
 class FeatureSource:
-    store: FeatureStore
-    saliency: FeatureStore | None = None
+    store: Store
+    saliency: Store | None = None
+    with_boxes: bool = False
+
+    @classmethod
+    def of(cls, member: Member, stores: Sequence[Store]) -> "FeatureSource":
+        def find(wanted: FeatureSettings) -> Store:
+            for store in stores:
+                if store.settings == wanted:
+                    return store
+            raise InputError(f"the model reads {wanted.describe()}, and none were given")
+
+        maps = find(member.saliency) if member.saliency else None
+        return cls(find(member.features), maps, member.model.needs_boxes)
 
     def read(self, ids: Sequence[ImageId]) -> Features:
+        """Values stay in half precision until they are on the device."""
+        values, counts = self.store.read(ids)
+        real = np.arange(values.shape[1]) < counts[:, None]
         maps = None if self.saliency is None else self.saliency.read(ids)[0]
-        return as_features(*self.store.read(ids), maps)
+        boxes = np.stack([self.store.get(i).box_shares for i in ids]) if self.with_boxes else None
+        optional = (None if real.all() else real, maps, boxes)
+        return Features(
+            torch.from_numpy(values), *(v if v is None else torch.from_numpy(v) for v in optional)
+        )

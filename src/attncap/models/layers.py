@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from attncap.config.models import DecoderSettings
 from attncap.models.decoder import Features, Memory
-from attncap.models.machinery import Groups, Linear, additive_scores
+from attncap.models.ops import Groups, Linear, additive_scores
 
 
 class FeatureInput(nn.Module):
@@ -41,7 +41,7 @@ class AdditiveAttention(nn.Module):
         """[n, S], for queries that `W_query` has projected. Padding scores minus infinity."""
         scores = additive_scores(memory["keys"], query, self.w.weight[0], images)
         if "padding" in memory:
-            scores = scores.masked_fill(images.share(memory["padding"]), -torch.inf)
+            scores = scores.masked_fill(images.broadcast(memory["padding"]), -torch.inf)
         return scores
 
     def score_one(self, key: Tensor, query: Tensor) -> Tensor:

@@ -1,11 +1,15 @@
 """Xu et al., "Show, Attend and Tell": soft attention, hard attention, and a control with none."""
 
-import torch
-from torch import Tensor, nn
+from typing import Annotated, Literal
 
-from attncap.config.models import Shape, ShowAttendTellSettings
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch import Tensor, distributed, nn
+
+from attncap.config.base import Settings
+from attncap.config.models import LstmSettings, Shape
+from attncap.config.registry import register
 from attncap.models.decoder import Decoder, Features, Memory, Output, State
-from attncap.models.hard_attention import HardAttention
 from attncap.models.layers import (
     AdditiveAttention,
     FeatureInput,
@@ -13,9 +17,31 @@ from attncap.models.layers import (
     padding,
     real_values,
 )
-from attncap.models.machinery import Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
+from attncap.models.ops import Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
+
+BASELINE_DECAY = 0.9
 
 
+class HardAttentionSettings(Settings):
+    reinforce_weight: NonNegativeFloat = 0.1
+    entropy_weight: NonNegativeFloat = 0.002
+    expectation_share: Annotated[float, Field(ge=0, le=1)] = 0.5
+    reward: Literal["mean", "sum"] = "mean"
+    decode: Literal["expectation", "most_likely"] = "expectation"
+
+
+class ShowAttendTellSettings(LstmSettings):
+    family: Literal["show_attend_tell"] = "show_attend_tell"
+    attention: Literal["soft", "hard", "none"] = "soft"
+    project_to: PositiveInt | None = None
+    doubly_stochastic: NonNegativeFloat = 0.0
+    hard: HardAttentionSettings = HardAttentionSettings()
+
+    def signature(self) -> dict[str, str]:
+        return {"hard": self.hard.decode} if self.attention == "hard" else {}
+
+
+@register(ShowAttendTellSettings)
 class ShowAttendTell(Decoder):
     def __init__(self, settings: ShowAttendTellSettings, shape: Shape) -> None:
         super().__init__()
@@ -53,7 +79,7 @@ class ShowAttendTell(Decoder):
         Ey = self.word_dropout(self.E(tokens.ids))
         inputs = {"gates": self.gates_word(Ey)}
         if self.hard is not None and self.training:
-            inputs["sampled"] = tokens.by_image.share(self.hard.choose_images(memory["mean"]))
+            inputs["sampled"] = tokens.by_image.broadcast(self.hard.choose_images(memory["mean"]))
         gates_state = self.gates_state.in_loop()
         W_h = self.f_att.W_query.in_loop() if self.settings.attention != "none" else None
 
@@ -93,7 +119,62 @@ def _equal_scores(memory: Memory, images: Groups) -> Tensor:
     scores = memory["mean"].new_zeros(memory["a"].shape[:2])
     if "padding" in memory:
         scores = scores.masked_fill(memory["padding"], -torch.inf)
-    return images.share(scores)
+    return images.broadcast(scores)
 
 
-MODEL = ShowAttendTell
+class HardAttention(nn.Module):
+    """Stochastic attention: one location for each word, learnt by REINFORCE."""
+
+    baseline: Tensor
+
+    def __init__(self, settings: HardAttentionSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.register_buffer("baseline", torch.zeros(()))
+
+    def choose_images(self, per_image: Tensor) -> Tensor:
+        """[B]: true where an image's locations are sampled, false where it uses the expectation."""
+        return (
+            torch.rand(len(per_image), device=per_image.device) >= self.settings.expectation_share
+        )
+
+    def draw(self, alpha: Tensor) -> Tensor:
+        """One location from each row of alpha. `multinomial` would wait for the GPU."""
+        return (alpha / torch.empty_like(alpha).exponential_().clamp_(min=1e-20)).argmax(1)
+
+    def forward(self, alpha: Tensor, sampled: Tensor | None) -> Tensor:
+        """The weights that make the context: a one-hot s, or its expectation alpha."""
+        if sampled is not None:
+            return torch.where(sampled[:, None], _one_hot(self.draw(alpha.detach()), alpha), alpha)
+        return alpha if self.settings.decode == "expectation" else _one_hot(alpha.argmax(1), alpha)
+
+    def penalties(
+        self, e: Tensor, s: Tensor, sampled: Tensor, tokens: Tokens, log_likelihood: Tensor
+    ) -> Tensors:
+        """Losses whose gradients are the estimator's REINFORCE and entropy terms."""
+        per_caption = tokens.by_caption.total
+        log_alpha = e.log_softmax(1).masked_fill(e.isinf(), 0)
+        log_p_s = per_caption(sampled * (s.detach() * log_alpha).sum(1))
+        entropy = per_caption(sampled * -(e.softmax(1) * log_alpha).sum(1))
+
+        lengths = per_caption(torch.ones_like(log_likelihood))
+        reward = per_caption(log_likelihood)
+        if self.settings.reward == "mean":
+            reward = reward / lengths.clamp(min=1)
+        advantage = reward - self.baseline
+        self._follow(reward, per_caption(sampled.to(reward.dtype)) > 0)
+        return {
+            "reinforce": -self.settings.reinforce_weight * advantage * log_p_s,
+            "entropy": -self.settings.entropy_weight * entropy,
+        }
+
+    def _follow(self, reward: Tensor, counted: Tensor) -> None:
+        totals = torch.stack([(reward * counted).sum(), counted.sum()])
+        if distributed.is_available() and distributed.is_initialized():
+            distributed.all_reduce(totals)
+        mean = torch.where(totals[1] > 0, totals[0] / totals[1], self.baseline)
+        self.baseline.mul_(BASELINE_DECAY).add_((1 - BASELINE_DECAY) * mean)
+
+
+def _one_hot(locations: Tensor, like: Tensor) -> Tensor:
+    return torch.zeros_like(like).scatter_(1, locations[:, None], 1)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from attncap.models.machinery import sum_by_offset
+from attncap.models.ops import sum_by_offset
 
 
 class SpatialTerm(nn.Module):

@@ -1,15 +1,42 @@
 """Vaswani et al.'s Transformer over image patches, with or without Spatial Cross-Attention."""
 
 import math
+from typing import Literal, Self
 
 import torch
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from attncap.config.models import Shape, TransformerSettings
+from attncap.config.base import Share
+from attncap.config.models import DecoderSettings, Shape
+from attncap.config.registry import register
 from attncap.models.decoder import Decoder, Features, Memory, Output, State
 from attncap.models.layers import FeatureInput, padding, real_values
-from attncap.models.machinery import Linear, Tokens
+from attncap.models.ops import Linear, Tokens
 from attncap.models.spatial_cross_attention import SpatialTerm
+
+
+class TransformerSettings(DecoderSettings):
+    family: Literal["transformer"] = "transformer"
+    dropout: Share = 0.1
+    encoder_layers: NonNegativeInt = 6
+    decoder_layers: PositiveInt = 6
+    heads: PositiveInt = 8
+    inner_size: PositiveInt = 2048
+    spatial_cross_attention: bool = False
+
+    @property
+    def needs_grid(self) -> bool:
+        return self.spatial_cross_attention
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.hidden_size % self.heads or self.hidden_size % 2:
+            raise ValueError(
+                f"hidden_size ({self.hidden_size}) must be even and a multiple of heads "
+                f"({self.heads})"
+            )
+        return self
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -70,20 +97,21 @@ class DecoderLayer(Layer):
         self, x: Tensor, tokens: Tokens, memory: Memory, cache: State, future: Tensor | None
     ) -> tuple[Tensor, Tensor, State]:
         captions, images = tokens.by_caption, tokens.by_image
-        q, k, v = self.split_heads(captions.spread(self.self_qkv(self.self_norm(x))), 3)
+        q, k, v = self.split_heads(captions.pad(self.self_qkv(self.self_norm(x))), 3)
         k, v = torch.cat([cache[self.k], k], 2), torch.cat([cache[self.v], v], 2)
-        x = x + self.dropout(self.self_out(captions.collect(attend(q, k, v, future)[0])))
+        x = x + self.dropout(self.self_out(captions.unpad(attend(q, k, v, future)[0])))
 
         # All of an image's tokens query its patches together, so the patches are never copied.
-        (q,) = self.split_heads(images.spread(self.cross_q(self.cross_norm(x))), 1)
+        (q,) = self.split_heads(images.pad(self.cross_q(self.cross_norm(x))), 1)
         attended, alpha = attend(q, memory[self.k], memory[self.v], memory.get("padding"))
-        attended, alpha = images.collect(attended), images.collect(alpha)
+        attended, alpha = images.unpad(attended), images.unpad(alpha)
         if self.spatial is not None:
             attended = attended + self.spatial(alpha)
         x = x + self.dropout(self.cross_out(attended))
         return x + self.dropout(self.feed_forward(x)), alpha, {self.k: k, self.v: v}
 
 
+@register(TransformerSettings)
 class Transformer(Decoder):
     def __init__(self, settings: TransformerSettings, shape: Shape) -> None:
         super().__init__()
@@ -125,7 +153,7 @@ class Transformer(Decoder):
         x = self.embed(tokens.ids)
         positions = _sinusoids(times[past:].to(x.dtype), x.shape[1])
         positions = positions.expand(tokens.by_caption.count, -1, -1)
-        x = self.dropout(x + tokens.by_caption.collect(positions))
+        x = self.dropout(x + tokens.by_caption.unpad(positions))
 
         cache: State = {}
         for layer in self.layers:
@@ -138,6 +166,3 @@ def _sinusoids(times: Tensor, size: int) -> Tensor:
     rates = 10000 ** -(torch.arange(0, size, 2, device=times.device, dtype=times.dtype) / size)
     angles = times[:, None] * rates
     return torch.cat([angles.sin(), angles.cos()], 1)
-
-
-MODEL = Transformer

@@ -1,11 +1,14 @@
 """Anderson et al.'s Up-Down captioner, with Suleymanzade and Ahmed's ablations as options."""
 
 from collections.abc import Callable
+from typing import Literal, Self
 
 import torch
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from attncap.config.models import Shape, UpDownSettings
+from attncap.config.models import LstmSettings, Shape
+from attncap.config.registry import register
 from attncap.models.arnet import ARNet
 from attncap.models.decoder import Decoder, Features, Memory, Output, State
 from attncap.models.layers import (
@@ -16,10 +19,35 @@ from attncap.models.layers import (
     real_values,
     zero_state,
 )
-from attncap.models.machinery import Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
-from attncap.models.machinery.packing import Step
+from attncap.models.ops import Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
+from attncap.models.ops.tokens import Step
 
 RECONSTRUCTED = {"none": [], "attention": ["h1"], "language": ["h2"], "both": ["h1", "h2"]}
+
+
+class UpDownSettings(LstmSettings):
+    family: Literal["updown"] = "updown"
+    project_to: PositiveInt | None = None
+    one_layer: bool = False
+    sentinel: bool = False
+    saliency: bool = False
+    arnet: Literal["none", "attention", "language", "both"] = "none"
+    arnet_weight: NonNegativeFloat = 0.005
+
+    @property
+    def needs_saliency(self) -> bool:
+        return self.saliency
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if self.one_layer and self.sentinel:
+            raise ValueError(
+                "one_layer cannot have the sentinel: the LSTM would need the attention first, "
+                "and the attention the LSTM"
+            )
+        if self.one_layer and self.arnet in ("language", "both"):
+            raise ValueError(f"one_layer has no language LSTM for arnet: {self.arnet}")
+        return self
 
 
 class Sentinel(nn.Module):
@@ -37,6 +65,7 @@ class Sentinel(nn.Module):
         return lambda gate, h2_h1, m: W_s(torch.sigmoid(gate + gate_state(h2_h1)) * m.tanh())
 
 
+@register(UpDownSettings)
 class UpDown(Decoder):
     def __init__(self, settings: UpDownSettings, shape: Shape) -> None:
         super().__init__()
@@ -87,12 +116,13 @@ class UpDown(Decoder):
         return zero_state(memory["v"], len(memory["v"]) * k, self.settings.hidden_size, *names)
 
     def forward(self, tokens: Tokens, memory: Memory, state: State) -> tuple[Output, State]:
-        word, share = self.word_dropout(self.W_e(tokens.ids)), tokens.by_image.share
+        word, images = self.word_dropout(self.W_e(tokens.ids)), tokens.by_image
         inputs = {"gates1": self.gates1_word(word)}
         if not self.settings.one_layer:
-            inputs["gates1"] = inputs["gates1"] + share(memory["gates1"])
+            inputs["gates1"] = inputs["gates1"] + images.broadcast(memory["gates1"])
         if self.sentinel is not None:
-            inputs["sentinel_gate"] = self.sentinel.gate_word(word) + share(memory["sentinel_gate"])
+            from_mean = images.broadcast(memory["sentinel_gate"])
+            inputs["sentinel_gate"] = self.sentinel.gate_word(word) + from_mean
 
         step = self._one_layer(memory) if self.settings.one_layer else self._two_layers(memory)
         steps, state = scan(step, tokens, inputs, state)
@@ -149,6 +179,3 @@ class UpDown(Decoder):
             f"arnet_{h}": self.settings.arnet_weight * arnet(output.internals[h], tokens)
             for h, arnet in self.arnets.items()
         }
-
-
-MODEL = UpDown

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from attncap.metrics.statistics import columns
 from attncap.report.comparison import scale_note, score_cell, signature_notes
-from attncap.report.study import ALPHA, LABELS, VERDICT_METRIC, Contrast, Study, Variant
+from attncap.report.study import ALPHA, VERDICT_METRIC, Contrast, Study, Variant
 from attncap.report.table import MISSING, Cell, Result, Row, Table, fixed, points_cell
 
 TEST_COLUMNS = ("difference", "low", "high", "p", "p_holm", "p_holm_images")
@@ -11,10 +12,10 @@ VERDICT_COLUMNS = ("verdict_images", "verdict_images_and_seeds")
 SIGNS = {"none": "", "images": "†", "images and seeds": "‡"}
 
 
-def mark_best(column: list[Cell]) -> list[Cell]:
+def mark_best(column: list[Cell], scale: float = 100, highest: bool = True) -> list[Cell]:
     """Mark the best and second best figures as printed. All that tie share the mark."""
-    printed = [None if c.value is None else float(fixed(100 * c.value, 1)) for c in column]
-    best, second, *_ = [*sorted({p for p in printed if p is not None}, reverse=True), None, None]
+    printed = [None if c.value is None else float(fixed(scale * c.value, 1)) for c in column]
+    best, second, *_ = [*sorted({p for p in printed if p is not None}, reverse=highest), None, None]
     return [
         cell
         if value is None or value not in (best, second)
@@ -58,17 +59,17 @@ def _difference_table(title: str, contrasts: list[Contrast], study: Study, again
     def cell(contrast: Contrast, metric: str) -> Cell:
         if metric not in contrast.differences:
             return Cell(MISSING)
-        plain = points_cell(contrast.differences[metric].value, signed=True)
+        plain = points_cell(contrast.differences[metric].value, True, study.columns[metric].scale)
         return replace(plain, text=plain.text + SIGNS[contrast.exceeds(metric)])
 
     return Table(
         title,
-        ["Variant", *["Against"] * against, *LABELS.values(), "Images", "Images and seeds"],
+        ["Variant", *["Against"] * against, *study.labels, "Images", "Images and seeds"],
         [
             [
                 Cell(contrast.pair.variant),
                 *[Cell(contrast.pair.against)] * against,
-                *(cell(contrast, metric) for metric in LABELS),
+                *(cell(contrast, metric) for metric in study.columns),
                 *map(Cell, verdicts(contrast)),
             ]
             for contrast in contrasts
@@ -87,11 +88,11 @@ def _test_figures(contrast: Contrast) -> Row:
 
 
 def _test_columns() -> list[str]:
-    return [*VERDICT_COLUMNS, *(f"{m}_{name}" for m in LABELS for name in TEST_COLUMNS)]
+    return [*VERDICT_COLUMNS, *(f"{m}_{name}" for m in columns() for name in TEST_COLUMNS)]
 
 
 def _cost_cells(variant: Variant) -> list[Cell]:
-    parameters, seconds = variant.training("parameters"), variant.training("seconds")
+    parameters, seconds = variant.score("parameters"), variant.score("seconds")
     size = MISSING if parameters is None else f"{fixed(parameters / 1e6, 2)} M"
     if seconds is None:
         time = MISSING
@@ -108,14 +109,19 @@ def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
     baseline = study.settings.ablation.baseline
     tested = {contrast.pair.variant: _test_figures(contrast) for contrast in study.ablation}
     variants = [study.variants[name] for name in (baseline, *tested)]
-    columns = [mark_best([score_cell(v, metric) for v in variants]) for metric in LABELS]
+    marked = [
+        mark_best(
+            [score_cell(v, key, own.scale) for v in variants], own.scale, own.higher_is_better
+        )
+        for key, own in study.columns.items()
+    ]
     devices = sorted({run.training.get("device", "") for v in variants for run in v.runs} - {""})
     scores = Table(
         f"Ablations of {baseline} on {dataset_name}",
-        ["Variant", *LABELS.values(), "Parameters", "Training"],
+        ["Variant", *study.labels, "Parameters", "Training"],
         [
             [Cell(variant.name), *cells, *_cost_cells(variant)]
-            for variant, *cells in zip(variants, *columns, strict=True)
+            for variant, *cells in zip(variants, *marked, strict=True)
         ],
         [
             scale_note(study, variants),
@@ -129,18 +135,18 @@ def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
     differences = _difference_table(title, study.ablation, study, against=False)
     figures: list[Row] = []
     for variant in variants:
-        parameters = variant.training("parameters")
+        parameters = variant.score("parameters")
         figures.append(
             {
                 "variant": variant.name,
-                **{metric: variant.score(metric) for metric in LABELS},
+                **{metric: variant.score(metric) for metric in study.columns},
                 "seeds": len(variant.runs),
                 "parameters": None if parameters is None else round(parameters),
-                "training_seconds": variant.training("seconds"),
+                "training_seconds": variant.score("seconds"),
                 **tested.get(variant.name, {}),
             }
         )
-    header = ["variant", *LABELS, "seeds", "parameters", "training_seconds", *_test_columns()]
+    header = ["variant", *columns(), "seeds", "parameters", "training_seconds", *_test_columns()]
     return Result("ablation", header, figures, [scores, differences])
 
 

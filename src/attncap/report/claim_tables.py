@@ -84,7 +84,11 @@ def _sentinel_words(variants: dict[str, Any]) -> Result:
         ["The more weight goes to the sentinel, the less goes to the image."],
     )
     figures: list[Row] = [
-        {"variant": variant, "rank": rank, **entry}
+        {
+            "variant": variant,
+            "rank": rank,
+            **{key: entry[key] for key in ("word", "count", "weight")},
+        }
         for variant, own in variants.items()
         for rank, entry in enumerate(own["words"], 1)
     ]

@@ -10,12 +10,12 @@ import numpy as np
 
 from attncap.config.report import ClaimSettings, ReportSettings
 from attncap.data.attention import Attention, load_attention
-from attncap.data.dataset import ImageId
+from attncap.data.dataset import ImageId, load_captions
 from attncap.data.scenes import COLOURS, OUTLINES, WORDINGS, Shape, load_truth, relations
 from attncap.errors import InputError
-from attncap.files import check_format, read_json
 from attncap.report.estimates import Mean, estimate, proportion
 from attncap.report.outputs import by_variant
+from attncap.util.files import check_format, read_json
 
 FORMAT_VERSION = 1
 
@@ -149,14 +149,6 @@ def measure_relations(
         difference = estimate(shares[pair.variant], resamples, minus=shares[pair.against])
         layout = {**pair.model_dump(), "difference": difference}
     return {"variants": variants, "layout": layout}
-
-
-def load_captions(path: Path) -> Captions:
-    """A file of the decode stage."""
-    try:
-        return [(entry["image_id"], entry["caption"]) for entry in read_json(path)]
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{path}: not a list of image_id and caption") from error
 
 
 def measure(

@@ -3,7 +3,9 @@
 import csv
 from importlib.resources import files
 
-from attncap.report.study import LABELS, Study, Variant
+from attncap.metrics.metric import Column
+from attncap.metrics.statistics import columns
+from attncap.report.study import Study, Variant
 from attncap.report.table import (
     MISSING,
     Cell,
@@ -22,16 +24,21 @@ XU_NOTE = (
 )
 
 
-def score_cell(variant: Variant, key: str) -> Cell:
+def score_cell(variant: Variant, key: str, scale: float = 100) -> Cell:
     score, spread = variant.score(key), variant.spread(key)
     if score is None:
         return Cell(MISSING)
-    return Cell(points(score) + ("" if spread is None else f" ±{points(spread)}"), score)
+    shown = (points(value, scale=scale) for value in (score, spread) if value is not None)
+    return Cell(" ±".join(shown), score)
 
 
 def scale_note(study: Study, variants: list[Variant]) -> str:
     images = f"{study.images:,} {SPLITS[study.split]} image{'s' * (study.images != 1)}"
     note = f"Scores are times 100, on {images}. B-n is BLEU-n."
+    if others := [
+        f"{c.label} is times {c.scale:g}" for c in study.columns.values() if c.scale != 100
+    ]:
+        note += f" But {', '.join(others)}."
     if any(len(variant.runs) > 1 for variant in variants):
         note += " With several seeds, a score is their mean ± their standard deviation."
     if any(variant.score("METEOR") is None for variant in variants):
@@ -58,7 +65,7 @@ def signature_notes(variants: list[Variant]) -> list[str]:
     ]
 
 
-def _published(dataset_name: str) -> tuple[list[list[Cell]], list[str]]:
+def _published(dataset_name: str, keys: list[str]) -> tuple[list[list[Cell]], list[str]]:
     """The data set's published rows, with their figures as printed, and their notes."""
     lines = files("attncap.report").joinpath("published.csv").read_text("utf-8").splitlines()
     entries = [entry for entry in csv.DictReader(lines) if entry["dataset"] == dataset_name]
@@ -67,8 +74,10 @@ def _published(dataset_name: str) -> tuple[list[list[Cell]], list[str]]:
         [
             Cell(f"{entry['label']} (published {'abcdefgh'[sources.index(entry['source'])]})"),
             Cell(MISSING),
-            *(Cell(entry[k], float(entry[k]) / 100) if entry[k] else Cell(MISSING) for k in LABELS),
-            Cell(MISSING),
+            *(
+                Cell(entry[k], float(entry[k]) / 100) if entry.get(k) else Cell(MISSING)
+                for k in keys
+            ),
         ]
         for entry in entries
     ]
@@ -82,14 +91,23 @@ def _published(dataset_name: str) -> tuple[list[list[Cell]], list[str]]:
 
 
 def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
-    variants, keys = list(study.variants.values()), [*LABELS, "CIDEr_shuffled"]
+    variants, shown = (
+        list(study.variants.values()),
+        study.columns | {"CIDEr_shuffled": Column("Shuffled")},
+    )
     # The papers report on test images, so their rows do not belong beside any other split.
-    published, published_notes = _published(dataset_name) if study.split == "test" else ([], [])
+    published, published_notes = (
+        _published(dataset_name, list(shown)) if study.split == "test" else ([], [])
+    )
     table = Table(
         f"Scores on {dataset_name}",
-        ["Variant", "Seeds", *LABELS.values(), "Shuffled"],
+        ["Variant", "Seeds", *(column.label for column in shown.values())],
         [
-            [Cell(v.name), count_cell(len(v.runs)), *(score_cell(v, key) for key in keys)]
+            [
+                Cell(v.name),
+                count_cell(len(v.runs)),
+                *(score_cell(v, k, c.scale) for k, c in shown.items()),
+            ]
             for v in variants
         ],
         [
@@ -103,10 +121,12 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
         published,
     )
     figures: list[Row] = [
-        {"variant": v.name, **{key: v.score(key) for key in keys}, "seeds": len(v.runs)}
+        {"variant": v.name, **{key: v.score(key) for key in shown}, "seeds": len(v.runs)}
         for v in variants
     ]
-    return Result("comparison", ["variant", *keys, "seeds"], figures, [table])
+    return Result(
+        "comparison", ["variant", *columns(), "CIDEr_shuffled", "seeds"], figures, [table]
+    )
 
 
 def interval_table(study: Study) -> Result:
@@ -114,12 +134,12 @@ def interval_table(study: Study) -> Result:
     for name, found in study.intervals.items():
         figure: Row = {"variant": name}
         row = [Cell(name)]
-        for metric in LABELS:
+        for metric, column in study.columns.items():
             variant, interval = study.variants[name], found.get(metric)
             low, high = (interval.low, interval.high) if interval else (None, None)
             figure[metric], figure[f"{metric}_sd"] = variant.score(metric), variant.spread(metric)
             figure[f"{metric}_low"], figure[f"{metric}_high"] = low, high
-            row.append(interval_cell(low, high))
+            row.append(interval_cell(low, high, scale=column.scale))
         figures.append(figure)
         rows.append(row)
     note = (
@@ -127,5 +147,5 @@ def interval_table(study: Study) -> Result:
         f"{SPLITS[study.split]} images, for the mean over seeds. These intervals leave out the "
         "noise between seeds. Two that overlap can still differ in a paired test."
     )
-    table = Table("95% intervals of the scores", ["Variant", *LABELS.values()], rows, [note])
-    return Result("intervals", list(figures[0]), figures, [table])
+    table = Table("95% intervals of the scores", ["Variant", *study.labels], rows, [note])
+    return Result("intervals", [], figures, [table])

@@ -7,6 +7,7 @@ from statistics import NormalDist
 import numpy as np
 
 from attncap.data.dataset import ImageId
+from attncap.metrics.significance import image_counts
 
 
 class Mean:
@@ -36,14 +37,13 @@ def estimate(mean: Mean, resamples: int, minus: Mean | None = None) -> dict[str,
     images = sorted({image for each in means for image in each.by_image})
     terms = np.array([[each.by_image.get(i, (0, 0)) for each in means] for i in images])
     signs = np.array([1, -1][: len(means)])
-
-    def statistic(sums: np.ndarray) -> float:
-        return float(signs @ (sums[:, 0] / sums[:, 1]))
-
-    value = round(statistic(terms.sum(0)), 6)
-    rng = np.random.RandomState(0)  # NumPy promises that this stream never changes
-    sums = (terms[rng.randint(len(terms), size=len(terms))].sum(0) for _ in range(resamples))
-    draws = [statistic(drawn) for drawn in sums if drawn[:, 1].all()]
+    sums = np.concatenate(
+        [block @ terms.reshape(len(images), -1) for block in image_counts(len(images), resamples)]
+    )
+    sums = sums.reshape(resamples, -1, 2)
+    sums = sums[sums[:, :, 1].all(1)]
+    draws = list(sums[:, :, 0] / sums[:, :, 1] @ signs)
+    value = round(float(signs @ np.divide(*terms.sum(0).T)), 6)
     if not draws or min(len(each.by_image) for each in means) < 2:
         return {"value": value, "low": None, "high": None}
     low, high = np.percentile(draws, [2.5, 97.5]).round(6).tolist()

@@ -9,8 +9,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from attncap.files import atomic_path
 from attncap.report.table import one_line, points
+from attncap.util.files import atomic_path
 
 # Told apart with any common colour blindness.
 BLUE, ORANGE, GREY, INK = "#2f6fad", "#d9730d", "#9aa3ad", "#1f2933"

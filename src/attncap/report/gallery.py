@@ -7,10 +7,9 @@ from pathlib import Path
 from PIL import Image
 
 from attncap.data.attention import Attention, load_attention
-from attncap.data.dataset import Dataset
+from attncap.data.dataset import Dataset, load_captions
 from attncap.data.images import load_image
 from attncap.errors import InputError
-from attncap.report.claims import load_captions
 from attncap.report.outputs import by_variant
 
 LONGEST_SIDE = 480

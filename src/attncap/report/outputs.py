@@ -18,7 +18,7 @@ def table_files(variants: list[str], settings: ReportSettings) -> list[str]:
     names = ["comparison", "intervals"]
     names += ["ablation"] if settings.ablation_pairs(variants) else []
     names += ["pairs"] if settings.further_pairs(variants) else []
-    return _in_every_format(names)
+    return [*_in_every_format(names), "runs.csv"]
 
 
 def plot_files(variants: list[str], settings: ReportSettings) -> list[str]:

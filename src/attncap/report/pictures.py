@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from attncap.data.attention import Attention
-from attncap.files import atomic_path
 from attncap.report.gallery import Exhibit
 from attncap.report.table import one_line
+from attncap.util.files import atomic_path
 
 PANEL, GAP, LINE, COLUMNS = 176, 12, 21, 7
 INK, MUTED, RULE, ACCENT = "#1f2933", "#5f6b78", "#dde1e6", "#d9730d"

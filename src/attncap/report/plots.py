@@ -1,15 +1,16 @@
 """Score bars, learning curves, and differences with their intervals."""
 
 import math
+from itertools import zip_longest
 from pathlib import Path
 
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from attncap.metrics.record import ScoreRecord
 from attncap.report.comparison import SPLITS
 from attncap.report.figures import BLUE, GREY, INK, ORANGE, bar, figure, legend, mark, name_rows
-from attncap.report.study import LABELS, Study
+from attncap.report.study import Study, Variant
 
 HEADLINE = ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
 CURVES_ACROSS = 5
@@ -37,38 +38,38 @@ def _score_bars(study: Study, path: Path) -> None:
                     continue
                 found = study.intervals[variant.name].get(metric)
                 bar(axes, row, score, *((found.low, found.high) if found else (None, None)))
-                for run in variant.runs if len(variant.runs) > 1 else []:
-                    mark(axes, row - 0.25, run.scores[metric], "one seed", INK, "v")
+                for value in variant.by_seed(metric) if len(variant.runs) > 1 else []:
+                    mark(axes, row - 0.25, value, "one seed", INK, "v")
                 if metric == "CIDEr":
                     shuffled = variant.score("CIDEr_shuffled")
                     mark(axes, row, shuffled, "against shuffled references", ORANGE, "D")
             name_rows(axes, names)
-            axes.set_title(LABELS[metric])
+            axes.set_title(study.columns[metric].label)
         legend(canvas)
 
 
-def _score_curve(axes: Axes, run: ScoreRecord, metric: str, colour: str) -> None:
-    scores = {
-        epoch["epoch"]: 100 * epoch["validation"][metric]
-        for epoch in run.training.get("epochs", [])
-        if metric in (epoch.get("validation") or {})
-    }
-    label = f"validation {LABELS[metric]}"
-    axes.plot(list(scores), list(scores.values()), ".-", color=colour, ms=4, label=label)
-    if (best := run.training.get("best_epoch") or 0) in scores:
-        axes.plot(best, scores[best], "o", color=INK, mfc="none", ms=7, label="epoch kept")
+def _curves(variant: Variant, split: str, measure: str) -> list[pd.Series]:
+    """For each seed, a figure by epoch."""
+    table = variant.table.dropna()
+    rows = table[(table.split == split) & (table.measure == measure)]
+    return [own.set_index("epoch").value for _, own in rows.groupby("seed", sort=False)]
 
 
-def _training_curve(axes: Axes, run: ScoreRecord) -> None:
-    epochs = run.training.get("epochs", [])
+def _draw_curves(left: Axes, right: Axes, variant: Variant) -> None:
+    for metric, name, colour in ("CIDEr", "CIDEr", BLUE), ("Bleu_4", "B-4", ORANGE):
+        kept = variant.by_seed("best_epoch")
+        for scores, best in zip_longest(_curves(variant, "val", metric), kept):
+            left.plot(100 * scores, ".-", color=colour, ms=4, label=f"validation {name}")
+            if best in scores.index:
+                left.plot(best, 100 * scores[best], "o", color=INK, mfc="none", label="epoch kept")
     # The self-critical loss only carries a gradient. Its value says nothing of progress.
-    key, line = ("reward", ".:") if all("reward" in epoch for epoch in epochs) else ("loss", ".-")
-    numbers, values = [epoch["epoch"] for epoch in epochs], [epoch[key] for epoch in epochs]
-    axes.plot(numbers, values, line, color=GREY, ms=4, label=f"training {key}")
+    key, line = ("reward", ".:") if _curves(variant, "train", "reward") else ("loss", ".-")
+    for values in _curves(variant, "train", key):
+        right.plot(values, line, color=GREY, ms=4, label=f"training {key}")
 
 
 def _learning_curves(study: Study, path: Path) -> None:
-    trained = [v for v in study.variants.values() if any(r.training.get("epochs") for r in v.runs)]
+    trained = [v for v in study.variants.values() if v.table.epoch.any()]
     columns = min(len(trained), CURVES_ACROSS) or 1
     rows = math.ceil(len(trained) / columns)
     size = max(7.5, 2.5 * columns), 0.9 + 2.1 * rows
@@ -81,10 +82,7 @@ def _learning_curves(study: Study, path: Path) -> None:
             axes = canvas.add_subplot(rows, columns, place, sharey=first)
             first = first or axes
             right = axes.twinx()
-            for run in variant.runs:
-                _score_curve(axes, run, "CIDEr", BLUE)
-                _score_curve(axes, run, "Bleu_4", ORANGE)
-                _training_curve(right, run)
+            _draw_curves(axes, right, variant)
             axes.set(title=variant.name, xlabel="epoch")
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
             axes.yaxis.set_major_locator(MaxNLocator(4))
@@ -115,7 +113,7 @@ def _differences(study: Study, path: Path) -> None:
             if study.ablation and study.pairs:
                 axes.axhline(len(study.ablation) - 0.5, color=GREY, linewidth=0.8, linestyle=":")
             name_rows(axes, [f"{c.pair.variant} − {c.pair.against}" for c in contrasts])
-            axes.set_title(LABELS[metric])
+            axes.set_title(study.columns[metric].label)
         legend(canvas)
 
 

@@ -1,14 +1,17 @@
 """An experiment's score files, grouped by variant, and the tests between them."""
 
-import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import pandas as pd
+
 from attncap.config.report import PairSettings, ReportSettings
 from attncap.errors import InputError
-from attncap.metrics.bootstrap import (
+from attncap.metrics.metric import Column
+from attncap.metrics.score_file import ScoreRecord
+from attncap.metrics.significance import (
     CONFIDENCE,
     Difference,
     Interval,
@@ -17,44 +20,30 @@ from attncap.metrics.bootstrap import (
     intervals,
     paired_test,
 )
-from attncap.metrics.record import ScoreRecord
-from attncap.metrics.statistics import ImageStatistics
+from attncap.metrics.statistics import ImageStatistics, columns
+from attncap.report.runs import runs_table
 
-LABELS = {
-    "Bleu_1": "B-1",
-    "Bleu_2": "B-2",
-    "Bleu_3": "B-3",
-    "Bleu_4": "B-4",
-    "METEOR": "METEOR",
-    "ROUGE_L": "ROUGE-L",
-    "CIDEr": "CIDEr",
-}
 # One metric gets the verdict, since the best of seven would pass by luck too often.
 VERDICT_METRIC = "CIDEr"
 ALPHA = round(1 - CONFIDENCE, 9)
-
-
-def _mean(values: list[float | None]) -> float | None:
-    """None unless every seed has the figure: a mean over some would pass for one over all."""
-    known = [value for value in values if value is not None]
-    return statistics.fmean(known) if len(known) == len(values) else None
 
 
 @dataclass(frozen=True)
 class Variant:
     name: str
     runs: list[ScoreRecord]
+    table: pd.DataFrame  # its rows of the table of runs
 
-    def score(self, key: str) -> float | None:
-        return _mean([run.scores.get(key) for run in self.runs])
+    def by_seed(self, measure: str) -> pd.Series:
+        """Empty unless every seed has the figure: a mean over some would pass for one over all."""
+        values = self.table.value[self.table.epoch.isna() & (self.table.measure == measure)]
+        return values if len(values) == len(self.runs) else values[:0]
 
-    def spread(self, key: str) -> float | None:
-        if len(self.runs) < 2 or self.score(key) is None:
-            return None
-        return statistics.stdev(run.scores[key] or 0.0 for run in self.runs)
+    def score(self, measure: str) -> float | None:
+        return float(values.mean()) if len(values := self.by_seed(measure)) else None
 
-    def training(self, key: str) -> float | None:
-        return _mean([run.training.get(key) for run in self.runs])
+    def spread(self, measure: str) -> float | None:
+        return float(values.std()) if len(values := self.by_seed(measure)) > 1 else None
 
     @property
     def per_image(self) -> list[ImageStatistics]:
@@ -85,7 +74,7 @@ class Contrast:
 class Study:
     def __init__(self, paths: Iterable[Path], settings: ReportSettings) -> None:
         self.settings = settings
-        self.variants: dict[str, Variant] = {}
+        grouped: dict[str, list[ScoreRecord]] = {}
         records = [(path, ScoreRecord.load(path)) for path in paths]
         if not records:
             raise InputError("there are no score files to report on")
@@ -97,10 +86,20 @@ class Study:
                     f"{path}: scored on other images than {first_path}, so the two cannot be "
                     "compared. Run both again on one split."
                 )
-            runs = self.variants.setdefault(record.variant, Variant(record.variant, [])).runs
+            runs = grouped.setdefault(record.variant, [])
             if any(run.seed == record.seed for run in runs):
                 raise InputError(f"{path}: seed {record.seed} of {record.variant} is given twice")
             runs.append(record)
+        self.runs = table = runs_table(record for _, record in records)
+        self.variants = {
+            name: Variant(name, runs, table[table.variant == name])
+            for name, runs in grouped.items()
+        }
+        # A score whose metric's plugin is absent is still shown, though it cannot be tested.
+        known = columns(name for _, record in records for name in record.per_image.rows)
+        keys = (key for _, record in records for key in record.scores if key != "CIDEr_shuffled")
+        self.columns = {key: known.get(key, Column(key)) for key in keys}
+        self.labels = [column.label for column in self.columns.values()]
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
@@ -126,7 +125,7 @@ class Study:
             contrasts.append(
                 Contrast(pair, paired_test(sides[0], sides[1], self.settings.resamples))
             )
-        for metric in LABELS:
+        for metric in self.columns:
             family = [contrast for contrast in contrasts if metric in contrast.differences]
             images = holm([each.differences[metric].p_value_images for each in family])
             overall = holm([each.differences[metric].p_value for each in family])

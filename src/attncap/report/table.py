@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from attncap.files import write_text
+from attncap.util.files import write_text
 
 MISSING = "–"
 Row = dict[str, str | int | float | None]
@@ -49,7 +49,9 @@ class Result:
     tables: list[Table]
 
     def write(self, folder: Path) -> None:
-        write_text(folder / f"{self.name}.csv", to_csv(self.columns, self.figures))
+        further = (key for row in self.figures for key in row)  # last, so that no column moves
+        header = list(dict.fromkeys([*self.columns, *further]))
+        write_text(folder / f"{self.name}.csv", to_csv(header, self.figures))
         write_text(folder / f"{self.name}.md", "\n".join(map(to_markdown, self.tables)))
         write_text(folder / f"{self.name}.tex", "\n".join(map(to_latex, self.tables)))
 
@@ -61,19 +63,21 @@ def fixed(value: float, places: int, signed: bool = False) -> str:
     return f"{rounded:{'+' if signed and rounded else ''}.{places}f}"
 
 
-def points(share: float, signed: bool = False) -> str:
+def points(share: float, signed: bool = False, scale: float = 100) -> str:
     """A figure of the 0-1 scale as papers print it."""
-    return fixed(100 * share, 1, signed).replace("-", "−")
+    return fixed(scale * share, 1, signed).replace("-", "−")
 
 
-def points_cell(share: float | None, signed: bool = False) -> Cell:
-    return Cell(MISSING) if share is None else Cell(points(share, signed), share)
+def points_cell(share: float | None, signed: bool = False, scale: float = 100) -> Cell:
+    return Cell(MISSING) if share is None else Cell(points(share, signed, scale), share)
 
 
-def interval_cell(low: float | None, high: float | None, signed: bool = False) -> Cell:
+def interval_cell(
+    low: float | None, high: float | None, signed: bool = False, scale: float = 100
+) -> Cell:
     if low is None or high is None:
         return Cell(MISSING)
-    return Cell(f"{points(low, signed)} to {points(high, signed)}", (low + high) / 2)
+    return Cell(f"{points(low, signed, scale)} to {points(high, signed, scale)}", (low + high) / 2)
 
 
 def count_cell(count: int) -> Cell:

@@ -8,11 +8,13 @@ import sys
 import types
 import typing
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from attncap.config.plugins import load_plugins, planning
 from attncap.errors import AttncapError
 
 PLAIN_TYPES = (str, int, float, bool, Path)
@@ -63,11 +65,17 @@ def main(arguments: list[str]) -> int:
         return 2
     module, _, function = arguments[0].rpartition(".")
     stage = getattr(importlib.import_module(f"attncap.stages.{module}"), function)
-    options = vars(_parser(arguments[0], stage).parse_args(arguments[1:]))
     logging.basicConfig(format="%(message)s")
     logging.getLogger("attncap").setLevel(logging.INFO)
+    # First, since the other options' settings may be a plugin's.
+    shared = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    shared.add_argument("--plugins", nargs="*", default=[])
+    known, own = shared.parse_known_args(arguments[1:])
     try:
-        stage(**{name: value for name, value in options.items() if value is not None})
+        with planning() if module == "package" else nullcontext():  # it builds no model
+            load_plugins(known.plugins)
+            options = vars(_parser(arguments[0], stage).parse_args(own))
+            stage(**{name: value for name, value in options.items() if value is not None})
     except AttncapError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

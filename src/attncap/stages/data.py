@@ -13,8 +13,8 @@ from attncap.data.dataset import Dataset, Example, ImageId, Split
 from attncap.data.image_files import ImageFile, find_images
 from attncap.data.splits import assign_splits
 from attncap.errors import InputError
-from attncap.files import write_json
-from attncap.progress import progress
+from attncap.util.files import write_json
+from attncap.util.progress import progress
 
 logger = logging.getLogger(__name__)
 

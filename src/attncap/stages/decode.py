@@ -5,19 +5,17 @@ from pathlib import Path
 
 import torch
 
-from attncap.config.features import describe
-from attncap.config.models import ShowAttendTellSettings
 from attncap.data.attention import save_attention
 from attncap.data.dataset import Dataset, Split
 from attncap.data.vocabulary import Vocabulary
-from attncap.decoding import caption_images, in_batches, to_device, trace_attention
 from attncap.errors import InputError
 from attncap.features.store import FeatureStore
-from attncap.files import write_json
-from attncap.model_file import Header, Member, ModelFile
+from attncap.inference.decoding import caption_images, in_batches, trace_attention
+from attncap.models.building import load_decoders
+from attncap.models.file import Header, ModelFile
 from attncap.models.inputs import FeatureSource
-from attncap.models.loading import load_decoders
-from attncap.runtime import job_device
+from attncap.util.files import write_json
+from attncap.util.runtime import job_device
 
 TRACED_AT_ONCE = 64
 
@@ -46,7 +44,7 @@ def decode(
     file = ModelFile.load(model)
     header, vocabulary = file.header, Vocabulary(file.header.words)
     stores = [FeatureStore(list(own)) for _, own in groupby(features, lambda path: path.parent)]
-    sources = [_source(member, stores, model) for member in header.members]
+    sources = [FeatureSource.of(member, stores) for member in header.members]
 
     with job_device(device, jobs_per_gpu) as chosen:
         models = load_decoders(file, chosen, model)
@@ -54,7 +52,7 @@ def decode(
         by_id, records = dict(zip(ids, texts, strict=True)), []
         for batch in in_batches(ids, TRACED_AT_ONCE, "attention"):
             images = [(image, sources[0].store.get(image)) for image in batch]
-            inputs = to_device(sources[0].read(batch), chosen)
+            inputs = sources[0].read(batch).to(chosen)
             records += trace_attention(
                 models[0], vocabulary, inputs, images, [by_id[image] for image in batch]
             )
@@ -64,21 +62,9 @@ def decode(
     write_json(captions, [{"image_id": i, "caption": text} for i, text in by_id.items()], indent=0)
 
 
-def _source(member: Member, stores: list[FeatureStore], model: Path) -> FeatureSource:
-    found = []
-    for wanted in (member.features, member.saliency):
-        matches = [store for store in stores if store.settings == wanted]
-        if wanted is not None and not matches:
-            raise InputError(
-                f"{model}: it reads {describe(wanted)}, and no such features were given"
-            )
-        found += matches[:1]
-    return FeatureSource(*found)
-
-
 def _signature(header: Header) -> dict[str, str]:
     members, decoding = header.members, header.decoding
-    features = [describe(s) for m in members for s in (m.features, m.saliency) if s is not None]
+    features = [own.describe() for member in members for own in member.feature_sets]
     signature = {
         "features": "+".join(dict.fromkeys(features)),
         "beam": str(decoding.beam),
@@ -86,8 +72,7 @@ def _signature(header: Header) -> dict[str, str]:
         "max_length": str(decoding.max_length),
     }
     for member in members:
-        if isinstance(member.model, ShowAttendTellSettings) and member.model.attention == "hard":
-            signature["hard"] = member.model.hard.decode
+        signature |= member.model.signature()
     if len(members) > 1:
         signature["ensemble"] = str(len(members))
     return signature

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from attncap.config.training import DecodingSettings
-from attncap.model_file import ModelFile
+from attncap.models.file import ModelFile
 
 
 def package(members: list[Path], decoding: DecodingSettings, output: Path) -> None:

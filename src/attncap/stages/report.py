@@ -4,7 +4,6 @@ from pathlib import Path
 
 from attncap.config.report import ReportSettings
 from attncap.data.dataset import Dataset
-from attncap.files import write_json, write_text
 from attncap.report import ablation, comparison
 from attncap.report.claim_tables import claim_results
 from attncap.report.claims import load_claims, measure
@@ -12,6 +11,7 @@ from attncap.report.gallery import choose_exhibits
 from attncap.report.outputs import by_variant
 from attncap.report.study import Study
 from attncap.report.table import Result
+from attncap.util.files import write_json, write_text
 
 
 def _score_results(study: Study, dataset_name: str, notes: list[str] | None) -> list[Result]:
@@ -32,8 +32,10 @@ def tables(
     notes: list[str] | None = None,
 ) -> None:
     """Write the score tables into the folder `output`, from score files alone."""
-    for result in _score_results(Study(scores, settings), dataset_name, notes):
+    study = Study(scores, settings)
+    for result in _score_results(study, dataset_name, notes):
         result.write(output)
+    write_text(output / "runs.csv", study.runs.to_csv(index=False, lineterminator="\n"))
 
 
 def plots(scores: list[Path], output: Path, settings: ReportSettings) -> None:

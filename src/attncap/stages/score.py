@@ -4,14 +4,15 @@ import logging
 from pathlib import Path
 from typing import Any, Literal
 
-from attncap.data.captions.rows import some
-from attncap.data.dataset import Dataset, Example, Split
+from attncap.config.metrics import MetricSettings
+from attncap.data.dataset import Dataset, Example, Split, load_captions
 from attncap.errors import InputError
-from attncap.files import read_json
 from attncap.metrics.evaluation import evaluate, signature
 from attncap.metrics.java import HOW_TO_GET_JAVA, find_java
-from attncap.metrics.matching import ImageMatcher
-from attncap.metrics.record import ScoreRecord
+from attncap.metrics.pairing import ImageMatcher
+from attncap.metrics.score_file import ScoreRecord
+from attncap.util.files import read_json
+from attncap.util.text import some
 
 log = logging.getLogger(__name__)
 
@@ -25,9 +26,11 @@ def score(
     seed: int,
     split: Split = "test",
     scorer: Literal["auto", "official", "fast"] = "auto",
+    metrics: list[MetricSettings] | None = None,
 ) -> None:
     """Score the captions of a whole split, and write the score file that the tables read."""
-    examples = Dataset.load(dataset).split(split)
+    data = Dataset.load(dataset)
+    examples = data.split(split)
     if not examples:
         raise InputError(f"{dataset}: the {split} split has no images")
     texts = _captions_in_order(captions, examples)
@@ -37,7 +40,9 @@ def score(
         fast = True
         log.warning("No Java: the fast scorer leaves METEOR empty. For it, %s.", HOW_TO_GET_JAVA)
     references = [example.references for example in examples]
-    (result,) = evaluate(references, [texts], fast)
+    (result,) = evaluate(
+        references, [texts], fast, metrics or (), [*map(data.image_path, examples)]
+    )
     signed = signature(references, fast, {"split": split, **details})
     ids = [example.id for example in examples]
     record = ScoreRecord(
@@ -49,10 +54,7 @@ def score(
 
 
 def _captions_in_order(path: Path, examples: list[Example]) -> list[str]:
-    try:
-        pairs = [(str(row["image_id"]), row["caption"].strip()) for row in read_json(path)]
-    except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{path}: not a list of records with image_id and caption") from error
+    pairs = [(str(image), caption.strip()) for image, caption in load_captions(path)]
     found = ImageMatcher([[str(example.id)] for example in examples]).match(pairs, str(path))
     if missing := [example.id for i, example in enumerate(examples) if i not in found]:
         raise InputError(f"{path}: no caption for {some(missing)}")

@@ -12,15 +12,15 @@ from attncap.data.dataset import Dataset, Example
 from attncap.data.vocabulary import Vocabulary
 from attncap.errors import InputError
 from attncap.features.store import FeatureStore
-from attncap.model_file import Header, Member, ModelFile
-from attncap.models import Decoder, build_model
+from attncap.models.building import build_model, load_decoders
+from attncap.models.decoder import Decoder
+from attncap.models.file import Header, Member, ModelFile
 from attncap.models.inputs import FeatureSource
-from attncap.models.loading import load_decoders
 from attncap.training.batches import TrainingSet
 from attncap.training.checkpoint import checkpoint_path, remove_checkpoint
+from attncap.training.distributed import join_group, launch, under_torchrun
 from attncap.training.loop import Job, Trainer
 from attncap.training.objectives import CrossEntropy, Objective, SelfCritical, training_reward
-from attncap.training.team import join_team, launch, under_torchrun
 from attncap.training.validation import Validation
 
 
@@ -49,10 +49,14 @@ def train(
     examples, held_out = data.split("train"), data.split("val")
     if not examples or not held_out:
         raise InputError(f"{dataset}: training needs images in both the train and the val split")
-    source = FeatureSource(FeatureStore(features), FeatureStore(saliency) if saliency else None)
+    store, maps = FeatureStore(features), FeatureStore(saliency) if saliency else None
+    source = FeatureSource(store, maps, recipe.model.needs_boxes)
     start = None if parent is None else ModelFile.load(parent)
-    vocabulary = _vocabulary(recipe, examples) if start is None else Vocabulary(start.header.words)
-    member = _member(recipe, vocabulary, source)
+    texts = (caption for example in examples for caption in example.tokenised)
+    vocabulary = (
+        Vocabulary(start.header.words) if start else Vocabulary.build(texts, recipe.vocabulary)
+    )
+    member = _member(recipe, vocabulary, store, maps)
     if parent is None or start is None:
         model = build_model(recipe.model, member.shape, seed)
     else:
@@ -60,18 +64,18 @@ def train(
 
     inputs = [dataset, *features, *(saliency or []), *([parent] if parent else [])]
     checkpoint = checkpoint_path(output, _fingerprint(recipe, seed, code, inputs))
-    with join_team(device, jobs_per_gpu) as team:
-        own_threads = max(1, threads // team.size)
+    with join_group(device, jobs_per_gpu) as group:
+        own_threads = max(1, threads // group.size)
         # A CPU step dwarfs reading its batch, so workers would only take cores from it.
-        workers = min(2, own_threads - 1) if team.device.type == "cuda" else 0
+        workers = min(2, own_threads - 1) if group.device.type == "cuda" else 0
         torch.set_num_threads(own_threads - workers)
         record = Trainer(
             _objective(model, recipe, examples, vocabulary),
-            TrainingSet(examples, source, vocabulary, settings.max_length, team.rank, team.size),
-            Validation(held_out, source, vocabulary, settings.validation, team),
-            Job(output.stem, seed, team, checkpoint, 60 * checkpoint_minutes, workers),
+            TrainingSet(examples, source, vocabulary, settings.max_length, group.rank, group.size),
+            Validation(held_out, source, vocabulary, settings.validation, group),
+            Job(output.stem, seed, group, checkpoint, 60 * checkpoint_minutes, workers),
         ).run()
-    if not team.leads:
+    if not group.is_rank_zero:
         return
     if start is not None:
         record["seconds"] = round(record["seconds"] + start.header.training.get("seconds", 0), 2)
@@ -82,18 +86,14 @@ def train(
     remove_checkpoint(checkpoint)
 
 
-def _vocabulary(recipe: Recipe, examples: list[Example]) -> Vocabulary:
-    return Vocabulary.build((c for e in examples for c in e.tokenised), recipe.vocabulary)
-
-
-def _member(recipe: Recipe, vocabulary: Vocabulary, source: FeatureSource) -> Member:
-    store, maps = source.store, source.saliency
+def _member(
+    recipe: Recipe, vocabulary: Vocabulary, store: FeatureStore, maps: FeatureStore | None
+) -> Member:
     if recipe.model.needs_saliency and maps is None:
         raise InputError("this model attends to a saliency map, but none were given")
     if recipe.model.needs_grid and store.grid is None:
         raise InputError("this model needs a grid of features, but regions were given")
     map_width, map_settings = (None, None) if maps is None else (maps.width, maps.settings)
-    assert map_settings is None or map_settings.kind == "saliency"
     shape = Shape(
         vocabulary=len(vocabulary), width=store.width, grid=store.grid, saliency_width=map_width
     )

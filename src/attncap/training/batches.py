@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader, Dataset
 
 from attncap.data.dataset import Example
 from attncap.data.vocabulary import END, PAD, START, Vocabulary
-from attncap.models import Features
+from attncap.models.decoder import Features
 from attncap.models.inputs import FeatureSource
-from attncap.models.machinery import Tokens
-from attncap.seeding import derive_seed
+from attncap.models.ops import Tokens
+from attncap.util.seeding import derive_seed
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Captions:
         lengths = (targets != PAD).sum(1)
         inputs = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=START)
         tokens = Tokens.pack(inputs, images, lengths)
-        return cls(tokens, tokens.by_caption.collect(targets[:, : len(tokens.running)]))
+        return cls(tokens, tokens.by_caption.unpad(targets[:, : len(tokens.running)]))
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Captions":
         return Captions(self.tokens.map(move), move(self.targets))

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from attncap.errors import InputError
-from attncap.files import atomic_path, check_format
-from attncap.models.machinery import Tensors
+from attncap.models.ops import Tensors
 from attncap.training.optimisation import Updater
+from attncap.util.files import atomic_path, check_format
 
 FORMAT_VERSION = 1
 

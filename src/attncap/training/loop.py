@@ -11,16 +11,16 @@ from typing import Any
 import torch
 
 from attncap.errors import TrainingError
-from attncap.models import Decoder
-from attncap.models.machinery import Tensors
-from attncap.progress import progress as progress_bar
-from attncap.runtime import describe
-from attncap.seeding import derive_seed
+from attncap.models.decoder import Decoder
+from attncap.models.ops import Tensors
 from attncap.training.batches import TrainingSet, epoch_order, load_batches
 from attncap.training.checkpoint import resume, save_checkpoint
+from attncap.training.distributed import ProcessGroup
 from attncap.training.objectives import Objective
 from attncap.training.optimisation import Updater, learning_rate
-from attncap.training.team import Team
+from attncap.util.progress import progress as progress_bar
+from attncap.util.runtime import describe
+from attncap.util.seeding import derive_seed
 
 # Reading a loss makes the host wait for a GPU, so losses are read in bunches.
 STEPS_BETWEEN_READINGS = 20
@@ -30,11 +30,11 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Job:
-    """Where and how a run happens. On a CPU, only the seed and the team's size shape its result."""
+    """Where and how a run happens. On a CPU, only its seed and processes shape its result."""
 
     name: str
     seed: int
-    team: Team
+    group: ProcessGroup
     checkpoint: Path
     checkpoint_seconds: float = 300
     workers: int = 0
@@ -49,11 +49,11 @@ class Trainer:
         job: Job,
     ) -> None:
         self.model, self.settings = objective.model, objective.settings
-        self.data, self.validate, self.job, self.team = data, validate, job, job.team
+        self.data, self.validate, self.job, self.group = data, validate, job, job.group
         # Self-critical training leaves out penalties, and with them such layers as ARNet.
         partial = self.settings.objective == "self_critical"
-        wrapped = self.team.wrap(objective.to(self.team.device), has_unused_parameters=partial)
-        self.updater = Updater(wrapped, self.settings, self.team.device, self.team.size)
+        wrapped = self.group.wrap(objective.to(self.group.device), has_unused_parameters=partial)
+        self.updater = Updater(wrapped, self.settings, self.group.device, self.group.size)
         self.progress, self.best = resume(job.checkpoint, self.updater)
         self.batches = math.ceil(len(data) / self.settings.batch_images)
         self.epochs = max(self.settings.epochs, math.ceil(self.settings.min_steps / self.batches))
@@ -70,7 +70,7 @@ class Trainer:
             total=self.epochs * self.batches,
             initial=len(progress.epochs) * self.batches + progress.batches_done,
             unit="batch",
-            disable=not self.team.leads,
+            disable=not self.group.is_rank_zero,
         ) as self.bar:
             while len(progress.epochs) < self.epochs and progress.epochs_without_gain < patience:
                 self._train_epoch()
@@ -79,8 +79,8 @@ class Trainer:
         return {
             "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
             "seconds": round(sum(record["seconds"] for record in progress.epochs), 2),
-            "device": describe(self.team.device),
-            "processes": self.team.size,
+            "device": describe(self.group.device),
+            "processes": self.group.size,
             "precision": str(self.updater.dtype).removeprefix("torch."),
             "selected_by": self.settings.select_by,
             "best_epoch": progress.best_epoch,
@@ -96,7 +96,7 @@ class Trainer:
         epoch = len(progress.epochs)
         order = epoch_order(len(self.data), self.settings.batch_images, job.seed, epoch)
         batches = load_batches(
-            self.data, order[progress.batches_done :], self.team.device, job.workers
+            self.data, order[progress.batches_done :], self.group.device, job.workers
         )
         unread: list[Tensors] = []
         read_at = asked_at = time.monotonic()
@@ -104,7 +104,7 @@ class Trainer:
             self._add("waited_seconds", time.monotonic() - asked_at)
             progress.batches_done += 1
             step = epoch * self.batches + progress.batches_done
-            _seed(derive_seed(job.seed, "step", step, self.team.rank), self.team.device)
+            _seed(derive_seed(job.seed, "step", step, self.group.rank), self.group.device)
             unread.append(self.updater(batch, self._rate(step)))
             self.bar.update()
             if len(unread) == STEPS_BETWEEN_READINGS or progress.batches_done == self.batches:
@@ -121,7 +121,7 @@ class Trainer:
         own = {
             name: torch.stack([step[name] for step in unread]).sum().item() for name in unread[0]
         }
-        shares = self.team.gather(own)
+        shares = self.group.gather(own)
         for name in own:
             total = sum(share[name] for share in shares)
             if not math.isfinite(total):
@@ -163,13 +163,16 @@ class Trainer:
         self._log(record)
 
     def _save_if_due(self) -> None:
-        if self.team.leads and time.monotonic() - self.saved_at >= self.job.checkpoint_seconds:
+        if (
+            self.group.is_rank_zero
+            and time.monotonic() - self.saved_at >= self.job.checkpoint_seconds
+        ):
             self._require_finite_weights()
             save_checkpoint(self.job.checkpoint, self.updater, self.progress, self.best)
             self.saved_at = time.monotonic()
 
     def _log(self, record: dict[str, Any]) -> None:
-        if not self.team.leads:
+        if not self.group.is_rank_zero:
             return
         if bar := getattr(self, "bar", None):
             bar.clear()

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from attncap.config.training import TrainingSettings
 from attncap.data.dataset import Example
 from attncap.data.vocabulary import END, FIRST_WORD, PAD, Vocabulary
+from attncap.inference.search import sample
 from attncap.metrics.reward import CiderReward
-from attncap.models import Decoder, Features, Output
-from attncap.models.machinery import Tensors, token_losses
-from attncap.search import sample
+from attncap.models.decoder import Decoder, Features, Output
+from attncap.models.ops import Tensors, token_losses
 from attncap.training.batches import Batch, Captions
 
 
@@ -22,16 +22,17 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.settings = model, settings
 
-    def teacher_force(self, features: Features, captions: Captions) -> Output:
-        memory = self.model.encode(features)
-        return self.model(captions.tokens, memory, self.model.start(memory, captions.tokens.k))[0]
+
+def teacher_force(model: Decoder, features: Features, captions: Captions) -> Output:
+    memory = model.encode(features)
+    return model(captions.tokens, memory, model.start(memory, captions.tokens.k))[0]
 
 
 class CrossEntropy(Objective):
     def forward(self, batch: Batch) -> Tensors:
         self.model.train()
         captions = batch.captions
-        output = self.teacher_force(batch.features, captions)
+        output = teacher_force(self.model, batch.features, captions)
         losses, likelihood = token_losses(
             output.logits, captions.targets, self.settings.label_smoothing
         )
@@ -66,7 +67,7 @@ class SelfCritical(Objective):
         advantage = r - (r.sum(1, keepdim=True) - r) / (n - 1)
 
         captions = Captions.pack(drawn, len(batch.images)).map(lambda tensor: tensor.to(device))
-        logits = self.teacher_force(batch.features, captions).logits
+        logits = teacher_force(self.model, batch.features, captions).logits
         # Sampling chooses among END and the words only.
         surprise, _ = token_losses(logits[:, END:], captions.targets - END)
         per_caption = captions.tokens.by_caption.total(surprise)

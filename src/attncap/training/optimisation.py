@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from attncap.config.training import TrainingSettings
-from attncap.models.machinery import Tensors
-from attncap.runtime import autocast, compute_dtype
+from attncap.models.ops import Tensors
 from attncap.training.batches import Batch
+from attncap.util.runtime import autocast, compute_dtype
 
 
 def learning_rate(settings: TrainingSettings, step: int, steps: int, cuts: int) -> float:

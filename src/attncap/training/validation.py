@@ -6,11 +6,11 @@ from attncap.config.training import DecodingSettings
 from attncap.data.dataset import Example
 from attncap.data.tokens import spaced_tokens
 from attncap.data.vocabulary import Vocabulary
-from attncap.decoding import caption_images
+from attncap.inference.decoding import caption_images
 from attncap.metrics.fast import FastScorer
-from attncap.models import Decoder
+from attncap.models.decoder import Decoder
 from attncap.models.inputs import FeatureSource
-from attncap.training.team import Team
+from attncap.training.distributed import ProcessGroup
 
 
 class Validation:
@@ -20,18 +20,23 @@ class Validation:
         source: FeatureSource,
         vocabulary: Vocabulary,
         settings: DecodingSettings,
-        team: Team,
+        group: ProcessGroup,
     ) -> None:
-        self.source, self.vocabulary, self.settings, self.team = source, vocabulary, settings, team
+        self.source, self.vocabulary, self.settings, self.group = (
+            source,
+            vocabulary,
+            settings,
+            group,
+        )
         self.ids = [example.id for example in examples]
         self.scorer = FastScorer([[spaced_tokens(text) for text in e.references] for e in examples])
 
     def captions(self, model: Decoder) -> list[str]:
-        team, captions = self.team, [""] * len(self.ids)
-        share = self.ids[team.rank :: team.size]
+        group, captions = self.group, [""] * len(self.ids)
+        share = self.ids[group.rank :: group.size]
         own = caption_images([model.eval()], [self.source], share, self.vocabulary, self.settings)
-        for rank, theirs in enumerate(team.gather(own)):
-            captions[rank :: team.size] = theirs
+        for rank, theirs in enumerate(group.gather(own)):
+            captions[rank :: group.size] = theirs
         return captions
 
     def __call__(self, model: Decoder) -> dict[str, float]:

@@ -13,11 +13,11 @@ from attncap.config.data import CaptionFormat, CaptionOptions
 from attncap.data.captions.columns import split_named
 from attncap.data.captions.documents import is_json, read_document
 from attncap.data.captions.flickr import is_token_file, read_token_file
-from attncap.data.captions.rows import ReadError, Reading, Row, option, some
+from attncap.data.captions.rows import ReadError, Reading, Row, option
 from attncap.data.captions.tables import read_table
 from attncap.data.dataset import Split
-from attncap.data.text import decode_file, read_text
 from attncap.errors import InputError
+from attncap.util.text import decode_file, read_text, some
 
 __all__ = ["CaptionFile", "CaptionedImage", "Prediction", "read_captions", "read_predictions"]
 

@@ -13,9 +13,9 @@ from attncap.data.captions.rows import (
     identifier,
     is_image_name,
     option,
-    some,
 )
 from attncap.data.dataset import Split
+from attncap.util.text import some
 
 # Names are compared in lower case, with all but letters and digits removed.
 _PICTURE = "(image|img|photo|picture|pic)"

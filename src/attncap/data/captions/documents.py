@@ -13,15 +13,8 @@ from attncap.data.captions.columns import (
     names_image,
     split_named,
 )
-from attncap.data.captions.rows import (
-    ReadError,
-    Reading,
-    Row,
-    caption_texts,
-    first_of,
-    identifier,
-    some,
-)
+from attncap.data.captions.rows import ReadError, Reading, Row, caption_texts, first_of, identifier
+from attncap.util.text import some
 
 MAX_JSON_DEPTH = 64
 

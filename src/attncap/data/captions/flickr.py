@@ -2,16 +2,8 @@
 
 import re
 
-from attncap.data.captions.columns import (
-    SAMPLE_ROWS,
-)
-from attncap.data.captions.rows import (
-    ReadError,
-    Reading,
-    Row,
-    caption_texts,
-    identifier,
-)
+from attncap.data.captions.columns import SAMPLE_ROWS
+from attncap.data.captions.rows import ReadError, Reading, Row, caption_texts, identifier
 
 _TOKEN_LINE = re.compile(r"\s*([^\t,;|\"]+?)#\d+(?:[\t ]+(.*))?")
 _SPREADSHEET_QUOTES = re.compile(r'"(?! )((?:[^"]|"")*+)"')

@@ -13,11 +13,7 @@ from attncap.data.captions.columns import (
     names_image,
     plain,
 )
-from attncap.data.captions.rows import (
-    ReadError,
-    is_image_name,
-    option,
-)
+from attncap.data.captions.rows import ReadError, is_image_name, option
 
 _LINES_ABOVE_HEADER = 30
 _SAMPLE_CHARACTERS = 200_000

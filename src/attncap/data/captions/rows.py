@@ -3,7 +3,7 @@
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from attncap.config.data import IMAGE_SUFFIXES, CaptionFormat
@@ -42,12 +42,6 @@ class Reading:
 def option(name: str) -> str:
     """How a user sets a reading option, wherever they are."""
     return f"--{name.replace('_', '-')} (dataset.{name} in a config)"
-
-
-def some(items: Iterable[object], limit: int = 5) -> str:
-    names = [str(item)[:80] for item in items]
-    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + rest
 
 
 def is_image_name(text: str) -> bool:

@@ -14,12 +14,8 @@ from attncap.data.captions.columns import (
     names_caption,
 )
 from attncap.data.captions.layout import column_names, find_header, find_separator, is_key
-from attncap.data.captions.rows import (
-    ReadError,
-    Reading,
-    is_image_name,
-    some,
-)
+from attncap.data.captions.rows import ReadError, Reading, is_image_name
+from attncap.util.text import some
 
 _LONGEST_LIST = 200_000
 _EXCEL_HINT = re.compile(r'\A"?sep=(.)"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)

@@ -1,0 +1,26 @@
+"""What the settings of all metrics share, and which metrics are measured."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from attncap.config.checking import checked
+from attncap.config.registry import METRICS, EntrySettings
+
+STANDARD = ("bleu", "meteor", "rouge", "cider")
+
+
+class MetricSettings(EntrySettings):
+    registry = METRICS
+
+    name: str
+
+
+def resolve_metrics(further: Iterable[str] | Mapping[str, Any] = ()) -> list[MetricSettings]:
+    """The standard metrics, then further ones: names, or names with their settings."""
+    chosen = dict.fromkeys([*STANDARD, *further]) | (
+        dict(further) if isinstance(further, Mapping) else {}
+    )
+    return [
+        checked(MetricSettings, {**(own or {}), "name": name}, f"metrics.{name}")
+        for name, own in chosen.items()
+    ]

@@ -1,0 +1,65 @@
+"""Telling which image a name stands for, however a person or another tool spelt it."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from attncap.config.data import IMAGE_SUFFIXES
+
+_COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)", re.ASCII)
+# Folders that say nothing about which image is meant, unlike cats/ and dogs/.
+_FLAT_FOLDER = re.compile(r"images?|imgs?|photos?|flicke?r\d+k.*")
+
+
+def without_suffix(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
+
+
+def _parse(name: str) -> tuple[str, tuple[str, ...], str]:
+    """Its bare stem or number, its folders and its last part, in any case and with either slash."""
+    folded = unicodedata.normalize("NFC", name).casefold()
+    *folders, last = [part for part in re.split(r"[\\/]", folded) if part not in ("", ".")] or [""]
+    stem = without_suffix(last)
+    return (number[1] if (number := _COCO_NAME.fullmatch(stem)) else stem), tuple(folders), last
+
+
+class ImageNames:
+    """Finds an image by any of its names, or by a longer or shorter form of one.
+
+    391895 and "val2014/COCO_val2014_000000391895.jpg" are one image. "cats/1.jpg" and "dogs/1.jpg"
+    are two, since neither is short for the other, and so are "1.jpg" and "1.png".
+    """
+
+    def __init__(self, names: Iterable[Sequence[str]]) -> None:
+        # By bare stem, by the last folders, and by whether those are all that matter of a name.
+        self._known: dict[tuple[str, tuple[str, ...], bool], list[tuple[int, str, str]]]
+        self._known = defaultdict(list)
+        for image, own in enumerate(names):
+            for name in dict.fromkeys(own):
+                bare, folders, last = _parse(name)
+                keys = [(bare, folders[start:], False) for start in range(len(folders) + 1)]
+                is_flat = folders and _FLAT_FOLDER.fullmatch(folders[-1])
+                for key in [*keys, (bare, folders, True), *[(bare, (), True)] * bool(is_flat)]:
+                    self._known[key].append((image, name, last))
+
+    def find(self, name: str) -> list[int]:
+        """The positions of the images that fit best: more than one if the name is ambiguous."""
+        bare, folders, last = _parse(name)
+        stem = without_suffix(name.replace("\\", "/").rpartition("/")[2])
+        for start in range(len(folders) + 1):
+            ranked = defaultdict(set)
+            for image, its_name, its_last in self._known.get(
+                (bare, folders[start:], start > 0), ()
+            ):
+                both = last.endswith(IMAGE_SUFFIXES) and its_last.endswith(IMAGE_SUFFIXES)
+                *its_folders, its_stem = without_suffix(its_name).replace("\\", "/").split("/")
+                # Where the folders disagree, only a copy that was flattened into one will do.
+                crossed = start and its_folders and folders[-1] == its_folders[-1].casefold()
+                if (both and its_last != last) or (crossed and start == len(folders)):
+                    continue
+                same_stem = without_suffix(its_last) == without_suffix(last)
+                ranked[its_stem == stem, same_stem, len(its_folders) == len(folders)].add(image)
+            if ranked:
+                return sorted(ranked[max(ranked)])
+        return []

@@ -1,0 +1,118 @@
+"""What every extractor shares: batches and threads that leave no trace in an image's features.
+
+Kernels round differently for different shapes and numbers of threads. So every batch has the same
+shape and runs on one thread, and a photo captioned alone gets what the workflow stored.
+"""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+
+from attncap.config.features import FeatureSettings
+from attncap.data.images import load_image
+from attncap.errors import ConfigError
+from attncap.features.network import Network
+from attncap.features.store import ImageFeatures
+
+_Batch = Sequence[Image.Image | Path]
+_Result = TypeVar("_Result")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """An image resized for each of an extractor's networks, or as it is if there are none."""
+
+    size: tuple[int, int]  # the original's width and height
+    pixels: tuple[np.ndarray, ...]  # [H, W, 3] uint8
+
+
+class Extractor(ABC):
+    """Turns images into features. `prepare` needs no device, so loader threads can do it."""
+
+    def __init__(self, settings: Any, device: torch.device, *networks: Network) -> None:
+        self.settings, self.device, self.networks = settings, device, networks
+        self.batch_size = 1
+        on_gpu = device.type == "cuda"
+        # A CPU gains nothing from batches in fp32, and larger ones fall out of its cache.
+        if networks and (on_gpu or all(network.dtype != torch.float32 for network in networks)):
+            side = max(network.inputs.side for network in networks)
+            self.batch_size = max(1, min(64, (64 if on_gpu else 4) * 224**2 // side**2))
+
+    @staticmethod  # noqa: B027
+    def fetch(settings: Any) -> None:
+        """Put on disk whatever must be downloaded, since extraction may have no network."""
+
+    def __call__(self, images: Sequence[Image.Image]) -> list[ImageFeatures]:
+        return list(self.stream(images, torch.get_num_threads()))
+
+    def stream(self, images: _Batch, threads: int) -> Iterator[ImageFeatures]:
+        """The features of images or files in order, with only a few batches in memory.
+
+        On a CPU each thread loads a batch and runs the network on it, so no core waits for another.
+        With a GPU one thread feeds it and the others load.
+        """
+        size = self.batch_size
+        batches = [images[start : start + size] for start in range(0, len(images), size)]
+        torch_threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            if self.device.type == "cpu":
+                for features in _in_order(lambda b: self._run(self._load(b)), batches, threads):
+                    yield from features
+            else:
+                for prepared in _in_order(self._load, batches, max(1, threads - 1)):
+                    yield from self._run(prepared)
+        finally:
+            torch.set_num_threads(torch_threads)
+
+    def prepare(self, image: Image.Image) -> Prepared:
+        resized = tuple(network.resize(image) for network in self.networks)
+        return Prepared(image.size, resized or (np.asarray(image),))
+
+    @abstractmethod
+    def compute(self, batch: list[Prepared]) -> list[ImageFeatures]: ...
+
+    def _load(self, batch: _Batch) -> list[Prepared]:
+        return [
+            self.prepare(load_image(image) if isinstance(image, Path) else image.convert("RGB"))
+            for image in batch
+        ]
+
+    @torch.inference_mode()
+    def _run(self, batch: list[Prepared]) -> list[ImageFeatures]:
+        return self.compute(batch + batch[-1:] * (self.batch_size - len(batch)))[: len(batch)]
+
+
+def build_extractor(settings: FeatureSettings, device: torch.device | str = "cpu") -> Extractor:
+    """A callable that turns a sequence of PIL images into a list of `ImageFeatures`."""
+    if settings.reads_files:
+        raise ConfigError(
+            f"the features '{settings.describe()}' were read from files that another tool made "
+            f"(source '{settings.source}'), so attncap cannot compute them for a new image"
+        )
+    return type(settings).implementation(settings, torch.device(device))
+
+
+def _in_order(
+    work: Callable[[_Batch], _Result], batches: list[_Batch], threads: int
+) -> Iterator[_Result]:
+    # Executor.map would start every batch at once and keep all their results.
+    pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
+    pending: deque[Future[_Result]] = deque()
+    try:
+        for batch in batches:
+            pending.append(pool.submit(work, batch))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,121 @@
+"""Finding pretrained networks: on disk first, and over the network only if they are not there."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+import huggingface_hub as hub
+
+from attncap.errors import ConfigError, InputError
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+def transformers_folder(network: str) -> Path:
+    """The folder with a transformers model's config, preprocessing and weights."""
+    _network_file(network, _WEIGHT_FILES)
+    _network_file(network, ["preprocessor_config.json"])
+    return _network_file(network, ["config.json"]).parent
+
+
+def timm_files(
+    network: str, own_weights: str | None, guess: bool = False
+) -> tuple[str | Path, Path]:
+    """A name in timm's registry or else a config.json, and the weights.
+
+    `guess` tries the usual place on the hub before asking the registry, which imports torch.
+    """
+    network = network.removeprefix("hf-hub:").removeprefix("local-dir:")
+    weights = local_file(own_weights) if own_weights else None
+    name = network.removeprefix("timm/")
+    if "/" in name or Path(network, "config.json").is_file():
+        config = _network_file(network, ["config.json"])
+        return config, weights or _network_file(network, _WEIGHT_FILES)
+    weights = weights or _cached(f"timm/{name}", _WEIGHT_FILES[:1])
+    if weights is None and guess and "." in name:
+        try:
+            weights = _network_file(f"timm/{name}", _WEIGHT_FILES[:1])
+        except InputError:
+            weights = None
+    return name, weights or _registered_weights(name)
+
+
+def check_timm_name(name: str) -> None:
+    import timm
+
+    try:
+        known = timm.is_model(name) and ("." not in name or timm.get_pretrained_cfg(name))
+    except RuntimeError:  # an unknown tag
+        known = False
+    if not known:
+        raise ConfigError(f"timm has no network '{name}'; timm.list_pretrained() names them")
+
+
+def _registered_weights(name: str) -> Path:
+    import timm
+
+    check_timm_name(name)
+    config = timm.get_pretrained_cfg(name)
+    if config and config.hf_hub_id:
+        names: Sequence[str] = _WEIGHT_FILES
+        if own := config.hf_hub_filename:
+            names = [own.replace("_pytorch_", "_").replace(".bin", ".safetensors"), own]
+        return _network_file(config.hf_hub_id, names)
+    if config and isinstance(config.url, str) and config.url:
+        return local_file(config.url)
+    raise ConfigError(f"timm has no pretrained weights for '{name}'; give `weights`")
+
+
+def local_file(place: str) -> Path:
+    """A file of the user's, or the copy of an address that is kept in Hugging Face's cache."""
+    if not place.startswith(("http://", "https://")):
+        if not (path := Path(place).expanduser()).is_file():
+            raise InputError(f"{place}: no such file")
+        return path
+    digest = hashlib.sha256(place.encode()).hexdigest()[:16]
+    folder = Path(hub.constants.HF_ASSETS_CACHE, "attncap", digest)
+    path = folder / (PurePosixPath(urlsplit(place).path).name or "weights")
+    if not path.is_file():
+        from attncap.data.download import fetch
+
+        fetch(place, path)
+    return path
+
+
+def _cached(repository: str, names: Sequence[str]) -> Path | None:
+    repository, _, revision = repository.partition("@")
+    for name in names:
+        try:
+            found = hub.try_to_load_from_cache(repository, name, revision=revision or None)
+        except ValueError:  # not a hub name, which the download then says
+            return None
+        if isinstance(found, str):
+            return Path(found)
+    return None
+
+
+def _network_file(network: str, names: Sequence[str]) -> Path:
+    """The first of `names` in a local folder, in the cache or on the hub."""
+    folder = Path(network).expanduser()
+    if folder.is_dir() or network.startswith(("/", ".", "~")):
+        for name in names:
+            if (folder / name).is_file():
+                return folder / name
+        raise InputError(f"{network}: not a folder that holds {' or '.join(names)}")
+    if found := _cached(network, names):
+        return found
+    repository, _, revision = network.partition("@")
+    for name in names:
+        try:
+            return Path(hub.hf_hub_download(repository, name, revision=revision or None))
+        except hub.errors.EntryNotFoundError as error:
+            failure: Exception = error
+        except Exception as error:  # the client's HTTP library differs between its releases
+            failure = error
+            break
+    cause = str(failure.__cause__ or failure).strip().partition("\n")[0]
+    raise InputError(
+        f"'{network}' is not a folder, and its {names[0]} is not in the Hugging Face cache and "
+        f"could not be downloaded ({cause})"
+    ) from failure

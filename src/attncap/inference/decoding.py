@@ -1,0 +1,84 @@
+"""Captions for many stored images, and the attention behind a caption."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from attncap.config.training import DecodingSettings
+from attncap.data.attention import Attention
+from attncap.data.dataset import ImageId
+from attncap.data.vocabulary import START, Vocabulary
+from attncap.features.store import ImageFeatures
+from attncap.inference.search import beam_search
+from attncap.models.decoder import Decoder, Features
+from attncap.models.inputs import FeatureSource
+from attncap.models.ops import Tokens, fixed_weights
+from attncap.util.progress import progress
+
+# Enough rows to keep the matrix products busy, and few enough for a CPU's cache.
+ROWS_AT_ONCE = {"cpu": 320, "cuda": 2560}
+
+
+def images_at_once(device: torch.device, beam: int) -> int:
+    return max(1, ROWS_AT_ONCE.get(device.type, ROWS_AT_ONCE["cpu"]) // beam)
+
+
+def in_batches(ids: Sequence[ImageId], size: int, description: str) -> Iterator[Sequence[ImageId]]:
+    with progress(None, description, total=len(ids), unit="image", leave=False) as bar:
+        for start in range(0, len(ids), size):
+            yield ids[start : start + size]
+            bar.update(min(size, len(ids) - start))
+
+
+def caption_images(
+    models: Sequence[Decoder],
+    sources: Sequence[FeatureSource],
+    ids: Sequence[ImageId],
+    vocabulary: Vocabulary,
+    settings: DecodingSettings,
+) -> list[str]:
+    """Always in fp32: with fewer bits, rounding would let a caption depend on its batch."""
+    device, captions = next(models[0].parameters()).device, []
+    with fixed_weights():
+        for batch in in_batches(ids, images_at_once(device, settings.beam), "decoding"):
+            features = [source.read(batch).to(device) for source in sources]
+            found = beam_search(models, features, settings)
+            captions += [" ".join(vocabulary.decode(best[0].ids)) for best in found]
+    return captions
+
+
+@fixed_weights()
+def trace_attention(
+    model: Decoder,
+    vocabulary: Vocabulary,
+    features: Features,
+    images: Sequence[tuple[ImageId, ImageFeatures]],
+    captions: Sequence[str],
+) -> list[Attention]:
+    """Teacher-force one caption for each image, so that search need carry no history."""
+    device = features.values.device
+    words = [caption.split() for caption in captions]
+    inputs = [torch.tensor([START, *vocabulary.encode(own)]) for own in words]
+    padded = torch.nn.utils.rnn.pad_sequence(inputs, batch_first=True)
+    lengths = torch.tensor([len(own) for own in inputs])
+    tokens = Tokens.pack(padded, len(images), lengths).map(lambda tensor: tensor.to(device))
+    memory = model.encode(features)
+    output, _ = model(tokens, memory, model.start(memory, 1))
+
+    def unpack(values: Tensor) -> Tensor:
+        return tokens.by_caption.pad(values).float().cpu()
+
+    weights = unpack(output.attention).numpy()
+    extras = {name: unpack(values).numpy() for name, values in output.extras.items()}
+    return [
+        Attention(
+            image_id,
+            own,
+            weights[row, : len(own), : stored.count],
+            stored.box_shares[: stored.count],
+            stored.grid,
+            {name: values[row, : len(own)] for name, values in extras.items()},
+        )
+        for row, ((image_id, stored), own) in enumerate(zip(images, words, strict=True))
+    ]

@@ -1,0 +1,71 @@
+"""The interface of a metric: what each image adds, so that any sample of images can be scored."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from attncap.errors import InputError
+from attncap.metrics.ngrams import TextIndex
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str
+    scale: float = 100  # what tables for people multiply a score by
+    higher_is_better: bool = True
+
+
+@dataclass(frozen=True)
+class References:
+    written: Sequence[Sequence[str]]  # for each image
+    tokens: Sequence[Sequence[str]]  # the same as space-separated tokens
+    official: bool = False  # whether pycocoevalcap scores, and Java is there
+    images: Sequence[Path] | None = None  # the photos, where they are known
+
+    @cached_property
+    def index(self) -> TextIndex:
+        return TextIndex(self.tokens)
+
+
+@dataclass(frozen=True)
+class System:
+    """One caption for each image, in the references' order."""
+
+    written: Sequence[str]
+    tokens: Sequence[str]
+
+
+Measured = tuple[dict[str, float], np.ndarray]  # scores by key, and a row for each image
+
+
+class Metric(ABC):
+    columns: ClassVar[dict[str, Column]]  # by the scores' keys in files and CSV tables
+
+    def __init__(self, settings: Any, references: References) -> None:
+        self.settings, self.references = settings, references
+
+    @abstractmethod
+    def per_image(self, system: System) -> ArrayLike:
+        """A value for each image, or a row of them."""
+
+    @classmethod
+    def scores(cls, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """[R, columns], where sample r holds image i `counts[r, i]` times. By default, means."""
+        return counts @ rows.reshape(len(rows), -1) / counts.sum(1, keepdims=True)
+
+    def measure(self, systems: Sequence[System]) -> Sequence[Measured | None]:
+        """None stands for a system that this metric cannot measure here."""
+        results, images = [], len(self.references.tokens)
+        for system in systems:
+            rows = np.asarray(self.per_image(system))
+            if rows.shape[:1] != (images,) or not np.isfinite(rows).all():
+                raise InputError(f"{self.settings.name} must give a finite value for each image")
+            (scores,) = self.scores(rows, np.ones((1, images))).tolist()
+            results.append((dict(zip(self.columns, scores, strict=True)), rows))
+        return results

@@ -1,0 +1,110 @@
+"""A trained model as one safetensors file: weights, vocabulary, settings and feature settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from attncap.config.base import Settings
+from attncap.config.features import FeatureSettings
+from attncap.config.models import ModelSettings, Shape
+from attncap.config.registry import PACKAGE
+from attncap.config.training import DecodingSettings
+from attncap.errors import InputError
+from attncap.util.files import atomic_path, check_format
+
+FORMAT_VERSION = 1
+
+
+class Member(Settings):
+    model: ModelSettings
+    shape: Shape
+    features: FeatureSettings
+    saliency: FeatureSettings | None = None
+
+    @property
+    def feature_sets(self) -> list[FeatureSettings]:
+        return [self.features, *filter(None, [self.saliency])]
+
+
+class Header(Settings):
+    words: list[str]
+    members: list[Member] = Field(min_length=1)  # more than one for an ensemble
+    decoding: DecodingSettings = DecodingSettings()
+    training: dict[str, Any] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    header: Header
+    weights: list[dict[str, np.ndarray]]  # for each member
+
+    def save(self, path: Path) -> None:
+        tensors = {
+            f"{index}.{name}": np.array(value, order="C")
+            for index, own in enumerate(self.weights)
+            for name, value in own.items()
+        }
+        metadata = {"format_version": str(FORMAT_VERSION), "attncap": self.header.model_dump_json()}
+        used = (s for member in self.header.members for s in (member.model, *member.feature_sets))
+        if own := {s.file.name for s in used if not s.file.is_relative_to(PACKAGE)}:
+            metadata["plugins"] = ", ".join(sorted(own))
+        with atomic_path(path) as temporary:
+            temporary.write_bytes(save(tensors, metadata))
+
+    @classmethod
+    def load(cls, path: Path) -> "ModelFile":
+        if not path.is_file():
+            raise InputError(f"{path}: no such model file")
+        try:
+            with safe_open(path, framework="numpy") as file:
+                metadata = file.metadata() or {}
+                version = metadata.get("format_version", "") if "attncap" in metadata else ""
+                check_format(path, "model", version.isdecimal() and int(version), FORMAT_VERSION)
+                header = Header.model_validate_json(metadata["attncap"])
+                tensors = {name: file.get_tensor(name) for name in list(file.keys())}
+        except SafetensorError as error:
+            raise InputError(f"{path}: not a model file, or cut short ({error})") from error
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"]))
+            cause = f"its setting {where}: {problem['msg'].removeprefix('Value error, ')}"
+            if needed := metadata.get("plugins"):
+                cause += f". It was made with {needed}: give --plugin, or `plugins` in Python"
+            raise InputError(f"{path}: {cause}") from error
+        weights = [
+            {n.partition(".")[2]: v for n, v in tensors.items() if n.startswith(f"{index}.")}
+            for index in range(len(header.members))
+        ]
+        return cls(header, weights)
+
+    @classmethod
+    def join(cls, paths: Sequence[Path], decoding: DecodingSettings | None = None) -> "ModelFile":
+        """The ensemble of these files, which decodes as the first does unless told otherwise."""
+        files = [cls.load(path) for path in paths]
+        first = files[0].header
+        for path, file in zip(paths, files, strict=True):
+            if file.header.words != first.words:
+                raise InputError(
+                    f"{path}: its vocabulary differs from that of {paths[0]}, "
+                    "so the two cannot decode together"
+                )
+        header = Header(
+            words=first.words,
+            members=[member for file in files for member in file.header.members],
+            decoding=decoding or first.decoding,
+            training=_joint_training([file.header.training for file in files]),
+        )
+        return cls(header, [weights for file in files for weights in file.weights])
+
+
+def _joint_training(records: list[dict[str, Any]]) -> dict[str, Any]:
+    if len(records) == 1:
+        return records[0]
+    totals = {key: sum(r.get(key, 0) for r in records) for key in ("parameters", "seconds")}
+    return records[0] | totals | {"best_epoch": None, "epochs": []}

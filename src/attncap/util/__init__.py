@@ -1,0 +1,1 @@
+"""Files, text, progress, seeds and hardware: nothing here knows of captions."""

@@ -1,0 +1,118 @@
+"""The hardware that a job runs on: its device, precision, threads and allocator."""
+
+import ctypes
+import itertools
+import logging
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+
+from attncap.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name.startswith("cuda") and not torch.cuda.is_available():
+        raise ConfigError(f"device '{name}' was asked for, but PyTorch finds no CUDA device")
+    return torch.device(name)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """True only for native support: emulated bfloat16 is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    try:
+        flags = Path("/proc/cpuinfo").read_text().split()
+    except OSError:
+        return False
+    in_use = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return in_use and ("avx512_bf16" in flags or "amx_bf16" in flags)
+
+
+def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
+    if precision != "auto":
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+    if has_bfloat16(device):
+        return torch.bfloat16
+    return torch.float16 if device.type == "cuda" else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    mixed = dtype != torch.float32
+    return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    threads = torch.get_num_threads()
+    return f"CPU, {threads} thread{'s' * (threads != 1)}"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning large tensors to the kernel, to fault them in again next step."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(mmap_threshold, 2**30)
+        mallopt(trim_threshold, 2**31 - 1)
+
+
+@contextmanager
+def claim_gpus(
+    names: list[str], count: int = 1, jobs_per_gpu: int = 1, folder: Path | None = None
+) -> Iterator[list[int]]:
+    """Wait for `count` of the GPUs and hold them. Snakemake assigns no device to local jobs.
+
+    Yields positions in `names`. The locks die with the process, so a killed job frees its GPUs.
+    """
+    if count > len(names):
+        raise ConfigError(f"a job asks for {count} GPUs, but {len(names)} are visible")
+    folder = folder or Path(tempfile.gettempdir()) / f"attncap-gpus-{os.getuid()}"
+    folder.mkdir(exist_ok=True)
+    held: set[int] = set()
+    with ExitStack() as locks:
+        # One claimant at a time, or two jobs could each hold half of what both need.
+        with FileLock(folder / "queue.lock"):
+            for attempt in itertools.count():
+                for share, index in itertools.product(range(jobs_per_gpu), range(len(names))):
+                    if index not in held and len(held) < count:
+                        with suppress(Timeout):
+                            locks.enter_context(
+                                FileLock(folder / f"{names[index]}.{share}.lock", 0)
+                            )
+                            held.add(index)
+                if len(held) == count:
+                    break
+                if not attempt:
+                    log.info("waiting for a free GPU")
+                time.sleep(0.2)
+        yield sorted(held)
+
+
+def visible_gpus() -> list[str]:
+    """Names that mean the same card in every process, whatever CUDA_VISIBLE_DEVICES says."""
+    count = torch.cuda.device_count()
+    return [str(torch.cuda.get_device_properties(index).uuid) for index in range(count)]
+
+
+@contextmanager
+def job_device(name: str = "auto", jobs_per_gpu: int = 1) -> Iterator[torch.device]:
+    """Set this process up for heavy work and give it a device of its own."""
+    keep_freed_memory()
+    device = choose_device(name)
+    if device.type != "cuda":
+        yield device
+        return
+    with claim_gpus(visible_gpus(), 1, jobs_per_gpu) as (index,):
+        torch.cuda.set_device(index)
+        yield torch.device("cuda", index)

@@ -1,0 +1,60 @@
+"""Reading a text file that a person saved, and quoting from it."""
+
+import codecs
+import logging
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from attncap.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+_HINT = "name its encoding with --encoding (dataset.encoding in a config), or save it as UTF-8"
+# These would find other scripts in plain ASCII.
+_ESCAPED = ("hz", "utf-7")
+
+
+def read_text(path: Path, encoding: str | None = None) -> str:
+    """The file's text, without a byte-order mark and with every line ending as `\\n`."""
+    return decode_file(path, encoding)[0]
+
+
+def decode_file(path: Path, encoding: str | None = None) -> tuple[str, str]:
+    """As `read_text`, and also the encoding that was used."""
+    import chardet
+
+    try:
+        data = Path(path).read_bytes()
+        found = chardet.detect(data, max_bytes=len(data) + 1, exclude_encodings=_ESCAPED)
+        used = codecs.lookup(encoding or found["encoding"] or "utf-8").name.replace(
+            "ascii", "utf-8"
+        )
+        text = data.decode(used).rstrip("\0\x1a")  # padding, and DOS's end-of-file mark
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except LookupError as error:
+        raise InputError(f"{path}: '{encoding}' is not a text encoding") from error
+    except UnicodeDecodeError as error:
+        if found["encoding"]:
+            line = data[: error.start].decode(used, "replace").count("\n") + 1
+            raise InputError(f"{path}, line {line}: not valid {used}; {_HINT}") from error
+        text = "\0"
+    if "\0" in text:
+        raise InputError(
+            f"{path}: not a text file, but {found['mime_type']}; unpack it or save it as CSV. "
+            f"If it is text, {_HINT}"
+        )
+    if not encoding and not used.startswith("utf"):
+        words = dict.fromkeys(word for word in text.split() if not word.isascii())
+        example = " ".join(list(words)[:4])[:80]
+        message = "%s: not UTF-8; read as %s, which gives %r. If that is wrong, %s"
+        logger.warning(message, path, used, example, _HINT)
+    # Python's csv module writes \r\r\n on Windows, and joined files have a mark at each join.
+    return re.sub(r"\r\r?\n|\r", "\n", text).lstrip("\ufeff").replace("\n\ufeff", "\n"), used
+
+
+def some(items: Iterable[object], limit: int = 5) -> str:
+    names = [str(item)[:80] for item in items]
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
