@@ -25,7 +25,7 @@ from attncap.models.inputs import FeatureSource
 from attncap.models.ops import plain_paths
 from attncap.training.batches import TrainingSet
 from attncap.training.objectives import CrossEntropy
-from attncap.training.optimisation import Updater
+from attncap.training.step import Updater
 
 WORDS, REGIONS, WIDTH = 9487, 36, 2048
 BATCH_IMAGES, CAPTIONS, BEAM, MAX_LENGTH = 20, 5, 5, 16

@@ -124,6 +124,7 @@ NAMES: dict[str, dict[str, Any]] = {
     "models.transformer": {"MODEL": "models.transformer.Transformer"},
     "models.updown": {"MODEL": "models.updown.UpDown"},
     "report.study": {"LABELS": _LABELS},
+    "training.optimisation": _from("training.step", "Updater"),
     "training.distributed": {
         "Team": "training.distributed.ProcessGroup",
         "join_team": "training.distributed.join_group",

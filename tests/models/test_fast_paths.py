@@ -12,7 +12,7 @@ from attncap.config.training import DecodingSettings
 from attncap.inference.search import beam_search
 from attncap.models.ops import kernels, linear, plain_paths
 from attncap.training.objectives import CrossEntropy
-from attncap.training.optimisation import Updater
+from attncap.training.step import Updater
 from attncap.util import runtime
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]

@@ -20,7 +20,7 @@ from attncap.models.inputs import FeatureSource
 from attncap.training.batches import TrainingSet
 from attncap.training.distributed import ProcessGroup, join_group
 from attncap.training.objectives import CrossEntropy
-from attncap.training.optimisation import Updater
+from attncap.training.step import Updater
 
 CPU = torch.device("cpu")
 # Equal shares of images but not of captions, unequal shares, and an empty share.

@@ -10,7 +10,7 @@ from attncap.inference.search import _Decoding, beam_search, sample
 from attncap.models.file import ModelFile
 from attncap.stages.train import train
 from attncap.training.objectives import CrossEntropy
-from attncap.training.optimisation import Updater
+from attncap.training.step import Updater
 from attncap.util.runtime import claim_gpus
 
 
@@ -88,11 +88,14 @@ def test_search_waits_only_for_its_result(variant, forbid_waiting):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("precision", "used"), [("auto", "bfloat16"), ("fp16", "float16")])
+@pytest.mark.parametrize(
+    ("precision", "used"), [("auto", "tf32"), ("bf16", "bfloat16"), ("fp16", "float16")]
+)
 def test_training_chooses_the_gpu_and_learns(precision, used, tmp_path):
     settings = {"epochs": 30, "batch_images": 4, "learning_rate": 0.02, "precision": precision}
     recipe = toy.recipe("updown", settings, hidden_size=32, word_size=16)
     train(recipe=recipe, output=tmp_path / "model", threads=2, **toy.write_data(tmp_path))
     record = ModelFile.load(tmp_path / "model").header.training
     assert (record["device"], record["precision"]) == (torch.cuda.get_device_name(), used)
+    assert record["step"] == "cuda_graph"
     assert record["epochs"][-1]["validation"]["Bleu_1"] > 0.99

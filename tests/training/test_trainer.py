@@ -18,7 +18,8 @@ from attncap.stages.train import train
 from attncap.training import loop
 from attncap.training.batches import TrainingSet, epoch_order, load_batches
 from attncap.training.distributed import ProcessGroup
-from attncap.training.optimisation import Updater, learning_rate
+from attncap.training.optimisation import learning_rate
+from attncap.training.step import Updater
 from attncap.training.validation import Validation
 
 SETTINGS = {"epochs": 3, "batch_images": 2}

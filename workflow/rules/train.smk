@@ -20,6 +20,7 @@ rule train:
         nodes=1,  # or SLURM may spread the GPUs over several
         device=COMPUTE.device,
         jobs_per_gpu=COMPUTE.jobs_per_gpu,
+        cuda_graphs=COMPUTE.cuda_graphs,
         checkpoint_minutes=str(COMPUTE.checkpoint_minutes),
     params:
         recipe=lambda wildcards: trained(wildcards).recipe.model_dump_json(),
@@ -29,6 +30,7 @@ rule train:
         " --dataset {input.dataset:q} --features {input.features:q}"
         " --saliency {input.saliency:q} --parent {input.parent:q} --output {output:q}"
         " --code {params.code} --checkpoint-minutes {resources.checkpoint_minutes}"
+        " --cuda-graphs {resources.cuda_graphs}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
         " {PLUGINS} 2>&1 | tee {log:q}"
 

@@ -32,6 +32,7 @@ class ComputeSettings(Settings):
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     jobs_per_gpu: PositiveInt = 1
+    cuda_graphs: Literal["auto", "always", "never"] = "auto"
     threads: PositiveInt | None = None  # for each process; unset, the models share the cores
     extraction_threads: PositiveInt = 8
     shards: PositiveInt = 1

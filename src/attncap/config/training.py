@@ -44,7 +44,7 @@ class TrainingSettings(Settings):
     select_by: Literal["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"] = "Bleu_4"
     validation: DecodingSettings = DecodingSettings()
 
-    precision: Precision = "auto"
+    precision: Precision | Literal["tf32"] = "auto"
     processes: PositiveInt = 1
 
 

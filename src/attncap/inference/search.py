@@ -9,7 +9,7 @@ from torch import Tensor
 
 from attncap.config.training import DecodingSettings
 from attncap.data.vocabulary import END, PAD, START
-from attncap.models.decoder import Decoder, Features
+from attncap.models.decoder import Decoder, Features, Memory
 from attncap.models.ops import Tensors, Tokens, fixed_weights
 
 
@@ -22,11 +22,11 @@ class Hypothesis:
 class _Decoding:
     """The models' memories and states while captions grow. Members' probabilities are averaged."""
 
-    def __init__(self, models: Sequence[Decoder], features: Sequence[Features], k: int) -> None:
-        self.models = models
-        self.memories = [model.encode(own) for model, own in zip(models, features, strict=True)]
+    def __init__(self, models: Sequence[Decoder], memories: list[Memory], k: int) -> None:
+        self.models, self.memories = models, memories
         self.states = [m.start(memory, k) for m, memory in zip(models, self.memories, strict=True)]
-        self.images, self.device = len(features[0].values), features[0].values.device
+        first = next(iter(memories[0].values()))
+        self.images, self.device = len(first), first.device
         # Finished images leave the batch. Asking which are would stall a GPU, so there they stay.
         self.shrinks = self.device.type == "cpu"
 
@@ -68,7 +68,9 @@ def beam_search(
     A step keeps the `beam` likeliest continuations, and sets aside those that end. An image is done
     when no growing caption can still enter its n best, so stopping early changes no result.
     """
-    decoding = _Decoding(models, features, k=1)
+    decoding = _Decoding(
+        models, [m.encode(own) for m, own in zip(models, features, strict=True)], k=1
+    )
     limit, power, device = settings.max_length, settings.length_normalisation, decoding.device
     active = torch.arange(decoding.images, device=device)
     best_scores = torch.full((decoding.images, n_best), -torch.inf, device=device)
@@ -122,9 +124,16 @@ def beam_search(
 
 
 @fixed_weights()
-def sample(model: Decoder, features: Features, n: int, max_length: int) -> Tensor:
-    """[B*n, max_length] ids drawn from the model, over END and the words; PAD follows END."""
-    decoding = _Decoding([model], [features], k=n)
+def sample(
+    model: Decoder, features: Features | Memory, n: int, max_length: int, static: bool = False
+) -> Tensor:
+    """[B*n, max_length] ids drawn from the model, over END and the words; PAD follows END.
+
+    With `static`, every batch of one size runs the same operations.
+    """
+    decoding = _Decoding(
+        [model], [model.encode(features) if isinstance(features, Features) else features], k=n
+    )
     active = torch.arange(decoding.images * n, device=decoding.device)
     ids = torch.full((len(active), max_length), PAD, device=decoding.device)
     words = torch.full_like(active, START)
@@ -138,7 +147,7 @@ def sample(model: Decoder, features: Features, n: int, max_length: int) -> Tenso
         words = drawn.clamp(max=cumulative.shape[1] - 1) + END
         ids[active, position] = words.masked_fill(ended, PAD)
         ended |= words == END
-        if decoding.shrinks:
+        if decoding.shrinks and not static:
             (running,) = torch.where(~ended.view(-1, n).all(1))
             if len(running) == 0:
                 break

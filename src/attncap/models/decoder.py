@@ -27,6 +27,9 @@ class Features:
         optional = (v if v is None else move(v) for v in (self.mask, self.saliency, self.boxes))
         return Features(move(self.values), *optional)
 
+    def tensors(self) -> Tensors:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
     def to(self, device: torch.device) -> "Features":
         return self.map(lambda tensor: tensor.to(device))
 

@@ -3,6 +3,7 @@
 import hashlib
 import sys
 from pathlib import Path
+from typing import Literal
 
 import torch
 
@@ -21,6 +22,7 @@ from attncap.training.checkpoint import checkpoint_path, remove_checkpoint
 from attncap.training.distributed import join_group, launch, under_torchrun
 from attncap.training.loop import Job, Trainer
 from attncap.training.objectives import CrossEntropy, Objective, SelfCritical, training_reward
+from attncap.training.resident import ResidentSource, fits
 from attncap.training.validation import Validation
 
 
@@ -38,6 +40,7 @@ def train(
     device: str = "auto",
     jobs_per_gpu: int = 1,
     checkpoint_minutes: float = 5,
+    cuda_graphs: Literal["auto", "always", "never"] = "auto",
 ) -> None:
     """Train from scratch, or on from `parent`. A killed run resumes from beside its output."""
     settings = recipe.training
@@ -66,14 +69,26 @@ def train(
     checkpoint = checkpoint_path(output, _fingerprint(recipe, seed, code, inputs))
     with join_group(device, jobs_per_gpu) as group:
         own_threads = max(1, threads // group.size)
+        ids, resident, on_gpu = [e.id for e in examples], None, group.device.type == "cuda"
+        if on_gpu and fits(source, ids, torch.cuda.mem_get_info()[0] / jobs_per_gpu):
+            resident = ResidentSource(source, ids, group.device)
         # A CPU step dwarfs reading its batch, so workers would only take cores from it.
-        workers = min(2, own_threads - 1) if group.device.type == "cuda" else 0
+        workers = min(2, own_threads - 1) if on_gpu and not resident else 0
         torch.set_num_threads(own_threads - workers)
         record = Trainer(
             _objective(model, recipe, examples, vocabulary),
-            TrainingSet(examples, source, vocabulary, settings.max_length, group.rank, group.size),
+            TrainingSet(
+                examples,
+                resident or source,
+                vocabulary,
+                settings.max_length,
+                group.rank,
+                group.size,
+            ),
             Validation(held_out, source, vocabulary, settings.validation, group),
-            Job(output.stem, seed, group, checkpoint, 60 * checkpoint_minutes, workers),
+            Job(
+                output.stem, seed, group, checkpoint, 60 * checkpoint_minutes, workers, cuda_graphs
+            ),
         ).run()
     if not group.is_rank_zero:
         return

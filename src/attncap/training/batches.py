@@ -13,6 +13,7 @@ from attncap.data.vocabulary import END, PAD, START, Vocabulary
 from attncap.models.decoder import Features
 from attncap.models.inputs import FeatureSource
 from attncap.models.ops import Tokens
+from attncap.training.resident import ResidentSource
 from attncap.util.seeding import derive_seed
 
 
@@ -30,6 +31,17 @@ class Captions:
         inputs = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=START)
         tokens = Tokens.pack(inputs, images, lengths)
         return cls(tokens, tokens.by_caption.unpad(targets[:, : len(tokens.running)]))
+
+    @classmethod
+    def padded(cls, targets: Tensor, images: int) -> "Captions":
+        """The same on any device, with the padding kept. It counts for nothing."""
+        inputs = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=START)
+        tokens = Tokens.padded(inputs, images, targets != PAD)
+        return cls(tokens, targets.masked_fill(targets == PAD, END).T.flatten())
+
+    def total(self, per_token: Tensor) -> Tensor:
+        real = self.tokens.by_caption.real
+        return per_token.sum() if real is None else per_token.masked_fill(~real, 0).sum()
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Captions":
         return Captions(self.tokens.map(move), move(self.targets))
@@ -63,7 +75,7 @@ class TrainingSet(Dataset[Batch]):
     def __init__(
         self,
         examples: Sequence[Example],
-        source: FeatureSource,
+        source: FeatureSource | ResidentSource,
         vocabulary: Vocabulary,
         max_length: int,
         rank: int = 0,
@@ -110,5 +122,7 @@ def epoch_order(images: int, batch_images: int, seed: int, epoch: int) -> list[l
 def load_batches(
     data: TrainingSet, order: list[list[int]], device: torch.device, workers: int
 ) -> Iterable[Batch]:
+    if isinstance(data.source, ResidentSource) or (device.type == "cpu" and not workers):
+        return map(data.__getitem__, order)
     pin = device.type == "cuda"
     return DataLoader(data, batch_size=None, sampler=order, num_workers=workers, pin_memory=pin)

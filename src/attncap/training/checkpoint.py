@@ -10,7 +10,7 @@ import torch
 
 from attncap.errors import InputError
 from attncap.models.ops import Tensors
-from attncap.training.optimisation import Updater
+from attncap.training.step import Updater
 from attncap.util.files import atomic_path, check_format
 
 FORMAT_VERSION = 1
@@ -68,7 +68,7 @@ def resume(path: Path, updater: Updater) -> tuple[Progress, Tensors]:
         raise InputError(f"{path}: the checkpoint is damaged; delete it to start again") from error
     check_format(path, "checkpoint", contents.get("format_version"), FORMAT_VERSION)
     updater.objective.load_state_dict(contents["weights"])
-    updater.optimiser.load_state_dict(contents["optimiser"])
+    updater.load_optimiser(contents["optimiser"])
     if contents["scaler"]:
         updater.scaler.load_state_dict(contents["scaler"])
     progress = Progress(**contents["progress"])

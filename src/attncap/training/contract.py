@@ -73,6 +73,12 @@ def padded_regions_change_nothing(settings: DecoderSettings) -> None:
     assert_close(*(model.penalties(own, CAPTIONS.tokens, likelihood) for own in (found, expected)))
 
 
+def padded_captions_change_nothing(settings: DecoderSettings) -> None:
+    (model, features), layouts = example(settings), (CAPTIONS, Captions.padded(TARGETS, 2))
+    objective = CrossEntropy(model, TrainingSettings()).eval()
+    assert_close(*(objective.padded(features, own, {"targets": TARGETS}) for own in layouts))
+
+
 def it_learns_two_images_and_its_weights_hold_all_that_it_learnt(settings: DecoderSettings) -> None:
     (model, features), targets = example(settings), TARGETS[[1, 4]]
     objective, optimiser = (
@@ -97,5 +103,6 @@ CHECKS = (
     attention_sums_to_one,
     a_caption_does_not_depend_on_its_batch,
     padded_regions_change_nothing,
+    padded_captions_change_nothing,
     it_learns_two_images_and_its_weights_hold_all_that_it_learnt,
 )

@@ -10,14 +10,16 @@ from typing import Any
 
 import torch
 
-from attncap.errors import TrainingError
+from attncap.errors import ConfigError, TrainingError
 from attncap.models.decoder import Decoder
 from attncap.models.ops import Tensors
 from attncap.training.batches import TrainingSet, epoch_order, load_batches
 from attncap.training.checkpoint import resume, save_checkpoint
 from attncap.training.distributed import ProcessGroup
 from attncap.training.objectives import Objective
-from attncap.training.optimisation import Updater, learning_rate
+from attncap.training.optimisation import learning_rate
+from attncap.training.static_step import StaticUpdater
+from attncap.training.step import Updater
 from attncap.util.progress import progress as progress_bar
 from attncap.util.runtime import describe
 from attncap.util.seeding import derive_seed
@@ -38,6 +40,7 @@ class Job:
     checkpoint: Path
     checkpoint_seconds: float = 300
     workers: int = 0
+    cuda_graphs: str = "auto"
 
 
 class Trainer:
@@ -50,10 +53,7 @@ class Trainer:
     ) -> None:
         self.model, self.settings = objective.model, objective.settings
         self.data, self.validate, self.job, self.group = data, validate, job, job.group
-        # Self-critical training leaves out penalties, and with them such layers as ARNet.
-        partial = self.settings.objective == "self_critical"
-        wrapped = self.group.wrap(objective.to(self.group.device), has_unused_parameters=partial)
-        self.updater = Updater(wrapped, self.settings, self.group.device, self.group.size)
+        self.updater = _updater(objective, job)
         self.progress, self.best = resume(job.checkpoint, self.updater)
         self.batches = math.ceil(len(data) / self.settings.batch_images)
         self.epochs = max(self.settings.epochs, math.ceil(self.settings.min_steps / self.batches))
@@ -81,7 +81,7 @@ class Trainer:
             "seconds": round(sum(record["seconds"] for record in progress.epochs), 2),
             "device": describe(self.group.device),
             "processes": self.group.size,
-            "precision": str(self.updater.dtype).removeprefix("torch."),
+            **self.updater.record(),
             "selected_by": self.settings.select_by,
             "best_epoch": progress.best_epoch,
             "epochs": progress.epochs,
@@ -184,6 +184,19 @@ class Trainer:
             f"CIDEr {100 * scores['CIDEr']:.1f}, rate {record['learning_rate']:.2g}, "
             f"{record['seconds']:.0f} s"
         )
+
+
+def _updater(objective: Objective, job: Job) -> Updater:
+    group, settings = job.group, objective.settings
+    objective.to(group.device)
+    can_capture = group.device.type == "cuda" and group.size == 1
+    if job.cuda_graphs == "always" and not can_capture:
+        raise ConfigError("compute.cuda_graphs is always, which needs a GPU and one process")
+    if job.cuda_graphs != "never" and can_capture:
+        return StaticUpdater(objective, settings, group.device, job.cuda_graphs == "always")
+    # Self-critical training leaves out penalties, and with them such layers as ARNet.
+    wrapped = group.wrap(objective, has_unused_parameters=settings.objective == "self_critical")
+    return Updater(wrapped, settings, group.device, group.size)
 
 
 def _seed(seed: int, device: torch.device) -> None:

@@ -1,6 +1,6 @@
 """What training minimises. Losses are summed over a caption's tokens and averaged over captions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from attncap.data.dataset import Example
 from attncap.data.vocabulary import END, FIRST_WORD, PAD, Vocabulary
 from attncap.inference.search import sample
 from attncap.metrics.reward import CiderReward
-from attncap.models.decoder import Decoder, Features, Output
+from attncap.models.decoder import Decoder, Features, Memory, Output
 from attncap.models.ops import Tensors, token_losses
 from attncap.training.batches import Batch, Captions
 
@@ -22,58 +22,79 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.settings = model, settings
 
+    def host_inputs(self, batch: Batch, draw: Callable[[], Tensor]) -> Tensors:
+        """The host's part of a padded step: `targets` [B*K, T], and any more with B*K rows."""
+        raise NotImplementedError
 
-def teacher_force(model: Decoder, features: Features, captions: Captions) -> Output:
-    memory = model.encode(features)
+    def padded(self, features: Features, captions: Captions, inputs: Tensors) -> Tensors:
+        """The device's part, which reads no value back and bakes none in."""
+        raise NotImplementedError
+
+
+def teacher_force(model: Decoder, features: Features | Memory, captions: Captions) -> Output:
+    memory = model.encode(features) if isinstance(features, Features) else features
     return model(captions.tokens, memory, model.start(memory, captions.tokens.k))[0]
 
 
 class CrossEntropy(Objective):
     def forward(self, batch: Batch) -> Tensors:
-        self.model.train()
-        captions = batch.captions
-        output = teacher_force(self.model, batch.features, captions)
+        return self._figures(batch.features, batch.captions, batch.weight / batch.total_captions)
+
+    def host_inputs(self, batch: Batch, draw: Callable[[], Tensor]) -> Tensors:
+        return {"targets": batch.captions.tokens.by_caption.pad(batch.captions.targets)}
+
+    def padded(self, features: Features, captions: Captions, inputs: Tensors) -> Tensors:
+        return self._figures(features, captions, 1 / (inputs["targets"][:, 0] != PAD).sum())
+
+    def _figures(self, features: Features, captions: Captions, scale: float | Tensor) -> Tensors:
+        output = teacher_force(self.model.train(self.training), features, captions)
         losses, likelihood = token_losses(
             output.logits, captions.targets, self.settings.label_smoothing
         )
         penalties = self.model.penalties(output, captions.tokens, likelihood)
-        scale = batch.weight / batch.total_captions
         parts = {name: scale * loss.sum() for name, loss in penalties.items()}
-        total = scale * losses.sum() + sum(parts.values())
-        return {"loss": total, "cross_entropy": -scale * likelihood.sum(), **parts}
+        total = scale * captions.total(losses) + sum(parts.values())
+        return {"loss": total, "cross_entropy": -scale * captions.total(likelihood), **parts}
 
 
 class SelfCritical(Objective):
-    """Rennie et al.'s REINFORCE on CIDEr-D, against the mean reward of an image's other samples."""
+    """Rennie et al.'s REINFORCE on CIDEr-D, against the mean reward of an image's other samples.
+
+    Dropout is off, so that the captions are scored by the very policy that drew them.
+    """
 
     def __init__(self, model: Decoder, settings: TrainingSettings, reward: CiderReward) -> None:
         super().__init__(model, settings)
         self.reward = reward
 
     def forward(self, batch: Batch) -> Tensors:
-        # Without dropout, the captions are scored by the very policy that drew them.
-        self.model.eval()
-        settings = self.settings
-        drawn = sample(self.model, batch.features, settings.samples, settings.validation.max_length)
-        # Autocast has cached copies of the weights that carry no gradient.
-        torch.clear_autocast_cache()
-        return self.loss(batch, drawn.cpu())
+        memory = self.model.eval().encode(batch.features)
+        return self.loss(batch, self.draw(memory).cpu(), memory)
 
-    def loss(self, batch: Batch, drawn: Tensor) -> Tensors:
-        n, device = self.settings.samples, batch.features.values.device
+    def draw(self, features: Features | Memory, static: bool = False) -> Tensor:
+        samples, length = self.settings.samples, self.settings.validation.max_length
+        return sample(self.model.eval(), features, samples, length, static)
+
+    def loss(self, batch: Batch, drawn: Tensor, memory: Memory | None = None) -> Tensors:
+        device, inputs = batch.features.values.device, self.host_inputs(batch, lambda: drawn)
+        captions = Captions.pack(drawn, len(batch.images)).map(lambda tensor: tensor.to(device))
+        return self.padded(memory or batch.features, captions, inputs)
+
+    def host_inputs(self, batch: Batch, draw: Callable[[], Tensor]) -> Tensors:
+        n, drawn = self.settings.samples, draw()
         owners = torch.tensor(batch.images).repeat_interleave(n)
         rewards = self.reward(owners.numpy(), drawn.numpy(), (drawn != PAD).sum(1).numpy())
-        r = torch.from_numpy(rewards).view(-1, n)
+        r = batch.weight / (batch.total_images * n) * torch.from_numpy(rewards).view(-1, n)
         advantage = r - (r.sum(1, keepdim=True) - r) / (n - 1)
+        return {"targets": drawn, "advantage": advantage.flatten(), "reward": r.flatten()}
 
-        captions = Captions.pack(drawn, len(batch.images)).map(lambda tensor: tensor.to(device))
-        logits = teacher_force(self.model, batch.features, captions).logits
+    def padded(self, features: Features | Memory, captions: Captions, inputs: Tensors) -> Tensors:
+        logits = teacher_force(self.model.eval(), features, captions).logits
         # Sampling chooses among END and the words only.
         surprise, _ = token_losses(logits[:, END:], captions.targets - END)
         per_caption = captions.tokens.by_caption.total(surprise)
-        scale = batch.weight / (batch.total_images * n)
-        loss = scale * (advantage.flatten().to(per_caption) * per_caption).sum()
-        return {"loss": loss, "reward": (scale * r.sum()).to(loss)}
+        loss = (inputs["advantage"].to(per_caption) * per_caption).sum()
+        return {"loss": loss, "reward": inputs["reward"].sum().to(loss)}
 
 
 def training_reward(examples: Sequence[Example], vocabulary: Vocabulary) -> CiderReward:

@@ -1,4 +1,4 @@
-"""The optimiser, its schedule, and one update."""
+"""The optimiser and its schedule."""
 
 import math
 
@@ -6,9 +6,6 @@ import torch
 from torch import nn
 
 from attncap.config.training import TrainingSettings
-from attncap.models.ops import Tensors
-from attncap.training.batches import Batch
-from attncap.util.runtime import autocast, compute_dtype
 
 
 def learning_rate(settings: TrainingSettings, step: int, steps: int, cuts: int) -> float:
@@ -27,46 +24,10 @@ def learning_rate(settings: TrainingSettings, step: int, steps: int, cuts: int) 
     return settings.learning_rate * share
 
 
-def make_optimiser(model: nn.Module, settings: TrainingSettings) -> torch.optim.Optimizer:
-    rate, decay = settings.learning_rate, settings.weight_decay
-    if settings.optimiser == "adamax":
-        return torch.optim.Adamax(model.parameters(), rate, weight_decay=decay, foreach=True)
-    kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
-    return kind(model.parameters(), rate, weight_decay=decay, fused=True)
-
-
-class Updater:
-    """A whole training step. It never reads a value back, so a GPU can run ahead of the host."""
-
-    def __init__(
-        self,
-        objective: nn.Module,
-        settings: TrainingSettings,
-        device: torch.device,
-        processes: int = 1,
-    ) -> None:
-        self.objective, self.settings = objective, settings
-        self.device, self.processes = device, processes
-        self.dtype = compute_dtype(settings.precision, device)
-        self.optimiser = make_optimiser(objective, settings)
-        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
-
-    def backward(self, batch: Batch) -> Tensors:
-        self.optimiser.zero_grad()
-        with autocast(self.device, self.dtype):
-            figures = self.objective(batch.to(self.device))
-        # DistributedDataParallel averages gradients, while the shares' losses add up.
-        self.scaler.scale(self.processes * figures["loss"]).backward()
-        return {name: value.detach() for name, value in figures.items()}
-
-    def __call__(self, batch: Batch, rate: float) -> Tensors:
-        figures = self.backward(batch)
-        if self.settings.clip_norm is not None:
-            self.scaler.unscale_(self.optimiser)
-            parameters = self.objective.parameters()
-            nn.utils.clip_grad_norm_(parameters, self.settings.clip_norm, foreach=True)
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-        return figures
+def make_optimiser(
+    model: nn.Module, settings: TrainingSettings, capturable: bool = False
+) -> torch.optim.Optimizer:
+    kinds = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "adamax": torch.optim.Adamax}
+    kernel = "foreach" if settings.optimiser == "adamax" else "fused"  # Adamax has no fused one
+    options = {"weight_decay": settings.weight_decay, "capturable": capturable, kernel: True}
+    return kinds[settings.optimiser](model.parameters(), settings.learning_rate, **options)

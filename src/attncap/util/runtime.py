@@ -48,8 +48,20 @@ def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager[object]:
+    # Its cache of weights would outlive a graph's capture, and carry no gradient after sampling.
     mixed = dtype != torch.float32
-    return torch.autocast(device.type, dtype if mixed else None, enabled=mixed)
+    return torch.autocast(device.type, dtype if mixed else None, mixed, cache_enabled=False)
+
+
+@contextmanager
+def tensor_float32(enabled: bool) -> Iterator[None]:
+    """Let fp32 products round their inputs to TF32, on a GPU that has it."""
+    before = torch.backends.cuda.matmul.allow_tf32
+    torch.backends.cuda.matmul.allow_tf32 = enabled
+    try:
+        yield
+    finally:
+        torch.backends.cuda.matmul.allow_tf32 = before
 
 
 def describe(device: torch.device) -> str:

@@ -32,6 +32,10 @@ def lstm(from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, Ten
 
 def additive_scores(keys: Tensor, queries: Tensor, w: Tensor, images: Groups) -> Tensor:
     """w . tanh(key + query), [n, S], for keys [B, S, A] and each image's queries [n, A]."""
+    if keys.is_cuda and images.index is None and not is_plain():
+        return precise(
+            images.unpad(torch.tanh(keys[:, None] + images.pad(queries)[:, :, None]) @ w)
+        )
     if is_plain() or keys.is_cuda:
         return precise(torch.tanh(images.broadcast(keys) + queries[:, None]) @ w)
     if images.index is None and not torch.is_grad_enabled():

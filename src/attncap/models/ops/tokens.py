@@ -1,8 +1,11 @@
-"""Captions without their padding, and the loop over their steps.
+"""The two layouts of a batch's tokens, and the loop over their steps.
 
-B images have K captions each, of up to T tokens; P tokens are real. They lie step by step, longest
-caption first, so the captions still running at any step are the first n of the step before. All
-index arithmetic happens on the host, before the batch moves, so a GPU never waits for it.
+B images have K captions each, of up to T tokens. P tokens lie in one row, step by step.
+
+- Packed, only real tokens are there, longest caption first, so the captions still running at any
+  step are the first n of the step before. All index arithmetic happens on the host.
+- Padded, every caption runs every step and sums are masked. That wastes work, but every batch of
+  one size runs the very same operations, as a CUDA graph needs.
 """
 
 from collections.abc import Callable
@@ -23,6 +26,7 @@ class Groups:
     width: int
     # Each item's place in a [count, width] table; None if the items fill it in order.
     index: Tensor | None = None
+    real: Tensor | None = None  # [n]: false for padding; None if there is none
 
     def pad(self, items: Tensor) -> Tensor:
         """[n, ...] -> [count, width, ...], with zeros where there is no item."""
@@ -43,11 +47,14 @@ class Groups:
         return per_group.index_select(0, self.index // self.width)
 
     def total(self, items: Tensor) -> Tensor:
-        """[n, ...] -> [count, ...]."""
+        """[n, ...] -> [count, ...], without the padding."""
+        if self.real is not None:
+            items = items.masked_fill(~self.real.view(-1, *[1] * (items.ndim - 1)), 0)
         return self.pad(items).sum(1)
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Groups":
-        return self if self.index is None else replace(self, index=move(self.index))
+        index, real = (own if own is None else move(own) for own in (self.index, self.real))
+        return replace(self, index=index, real=real)
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,16 @@ class Tokens:
             by_caption=Groups(captions, steps, torch.from_numpy(rows * steps + times)),
             rows=torch.from_numpy(rows),
         )
+
+    @classmethod
+    def padded(cls, ids: Tensor, images: int, real: Tensor) -> "Tokens":
+        """From [B*K, T] ids on any device, of which `real` marks those that are no padding."""
+        captions, steps = ids.shape
+        index = torch.arange(ids.numel(), device=ids.device).view_as(ids).T.flatten()
+        real = real.T.flatten()
+        by_image = Groups(images, ids.numel() // images, index, real)
+        by_caption = Groups(captions, steps, index, real)
+        return cls(ids.T.flatten(), (captions,) * steps, by_image, by_caption, index // steps)
 
     @classmethod
     def step(cls, ids: Tensor, images: int) -> "Tokens":
@@ -115,10 +132,17 @@ def scan(step: Step, tokens: Tokens, inputs: Tensors, state: Tensors) -> tuple[T
     if tokens.rows is None:
         return step(inputs, state, tokens.by_image)
 
-    order = tokens.rows[: tokens.running[0]]
     by_step = {name: value.split(list(tokens.running)) for name, value in inputs.items()}
-    current = {name: value.index_select(0, order) for name, value in state.items()}
     outputs: list[Tensors] = []
+    if tokens.by_caption.real is not None:
+        for t in range(len(tokens.running)):
+            now = {name: parts[t] for name, parts in by_step.items()}
+            output, state = step(now, state, Groups(images, tokens.k))
+            outputs.append(output)
+        return _concatenate(outputs), state
+
+    order = tokens.rows[: tokens.running[0]]
+    current = {name: value.index_select(0, order) for name, value in state.items()}
     ended: list[Tensors] = []
     for t, (n, later) in enumerate(zip(tokens.running, (*tokens.running[1:], 0), strict=True)):
         now = {name: parts[t] for name, parts in by_step.items()}

@@ -1,0 +1,50 @@
+"""Capturing a function as a CUDA graph."""
+
+from collections.abc import Callable
+
+import torch
+
+from attncap.models.ops import Tensors
+
+Work = Callable[[], Tensors]
+
+
+class CudaGraphs:
+    """Graphs share their memory, so a replay's outputs hold only until the next replay."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self.generator = torch.cuda.default_generators[self.stream.device_index]
+
+    def warm_up(self, work: Work) -> Tensors:
+        """Run it eagerly. What waits for the GPU fails here, and not halfway through a capture."""
+        mode = torch.cuda.get_sync_debug_mode()
+        torch.cuda.synchronize()
+        try:
+            torch.cuda.set_sync_debug_mode("error")
+            with torch.cuda.stream(self.stream):
+                return work()
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+            torch.cuda.synchronize()
+
+    def capture(self, work: Work) -> Work:
+        graph, unspoilt = torch.cuda.CUDAGraph(), self.generator.clone_state()
+        torch.cuda.synchronize()
+        try:
+            with torch.cuda.stream(self.stream):
+                # The loader's thread goes on pinning memory meanwhile.
+                graph.capture_begin(self.pool, capture_error_mode="thread_local")
+                try:
+                    outputs = work()
+                finally:
+                    graph.capture_end()
+        except Exception:
+            self.generator.graphsafe_set_state(unspoilt)  # or it would think itself still capturing
+            raise
+
+        def replay() -> Tensors:
+            graph.replay()
+            return outputs
+
+        return replay

@@ -1,0 +1,195 @@
+"""The training step on padded batches, captured once for each size and then replayed.
+
+A step is a thousand small kernels, and launching them one by one takes longer than running them.
+"""
+
+import logging
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from attncap.config.training import TrainingSettings
+from attncap.data.vocabulary import PAD
+from attncap.errors import TrainingError
+from attncap.models.decoder import Features
+from attncap.models.ops import Tensors
+from attncap.training.batches import Batch, Captions
+from attncap.training.cuda_graphs import CudaGraphs, Work
+from attncap.training.objectives import Objective, SelfCritical
+from attncap.training.step import Updater
+from attncap.util.runtime import autocast, tensor_float32
+
+LENGTH_STEP = 4
+# A GPU adds up in no fixed order, and Adam makes a full step of a gradient that is only rounding.
+TOLERANCE = 0.1
+
+log = logging.getLogger(__name__)
+
+
+class _UnsafeError(Exception):
+    """A graph cannot stand in for the eager step. The weights and the optimiser are untouched."""
+
+
+class StaticUpdater(Updater):
+    objective: Objective
+
+    def __init__(
+        self,
+        objective: Objective,
+        settings: TrainingSettings,
+        device: torch.device,
+        required: bool = False,
+        graphs: Any = None,
+    ) -> None:
+        super().__init__(objective, settings, device)
+        self.graphs, self.required = graphs or CudaGraphs(device), required
+        self.rate = torch.zeros((), device=device)
+        self.buffers: dict[Hashable, Tensor] = {}
+        self.replays: dict[Hashable, Work] = {}
+        self.updates, self.given_up = 0, False
+
+    def record(self) -> dict[str, str]:
+        ran = ["cuda_graph"] * (self.updates > 0 or not self.given_up) + ["eager"] * self.given_up
+        return super().record() | {"step": ", then ".join(ran)}
+
+    def __call__(self, batch: Batch, rate: float) -> Tensors:
+        if not self.given_up:
+            try:
+                self.set_rate(rate)
+                return self._static_step(batch)
+            except _UnsafeError as error:
+                if self.required:
+                    raise TrainingError(f"compute.cuda_graphs is always, but {error}") from error
+                log.warning("Training without CUDA graphs, since %s", error)
+                self.given_up, self.replays, self.buffers = True, {}, {}
+        return super().__call__(batch, rate)
+
+    def _static_step(self, batch: Batch) -> Tensors:
+        images, given = self.settings.batch_images, len(batch.images)
+        # The last batch is filled with copies of an image, which have no captions.
+        filled = batch.features.map(lambda own: _extended(own, images, own[:1]))
+        features = Features(**self._in_buffers(filled.tensors()))
+        sizes = tuple((name, own.shape) for name, own in features.tensors().items())
+
+        def draw() -> Tensor:
+            drawn = self._run(("draw", sizes), lambda: self._draw(features))["drawn"]
+            return drawn[: given * self.settings.samples].cpu()
+
+        inputs = self.objective.host_inputs(batch, draw)
+        longest = int((inputs["targets"] != PAD).sum(1).max())
+        targets = inputs["targets"][:, :longest]
+        inputs["targets"] = torch.nn.functional.pad(targets, (0, -longest % LENGTH_STEP), value=PAD)
+        rows = len(targets) // given * images
+        inputs = {name: _extended(own, rows, own[:1] * 0) for name, own in inputs.items()}
+        inputs = self._in_buffers(inputs)
+
+        def forward() -> Tensors:
+            return self.objective.padded(
+                features, Captions.padded(inputs["targets"], images), inputs
+            )
+
+        def step() -> Tensors:
+            figures = self.differentiate(forward)
+            self.update()
+            return figures
+
+        if not self.updates:
+            self._check_padding(batch, targets, forward)
+        figures = self._run(("step", sizes, inputs["targets"].shape), step)
+        self.updates += 1
+        return dict(zip(figures, torch.stack(list(figures.values())), strict=True))
+
+    def _draw(self, features: Features) -> Tensors:
+        assert isinstance(self.objective, SelfCritical)
+        with autocast(self.device, self.dtype), tensor_float32(self.tf32):
+            return {"drawn": self.objective.draw(features, static=True)}
+
+    def _in_buffers(self, tensors: Tensors) -> Tensors:
+        """A graph reads its inputs from where they lay when it was captured."""
+        for name, own in tensors.items():
+            if (name, own.shape) not in self.buffers:
+                self.buffers[name, own.shape] = torch.empty_like(own, device=self.device)
+        return {
+            name: self.buffers[name, own.shape].copy_(own, non_blocking=True)
+            for name, own in tensors.items()
+        }
+
+    @torch.no_grad()
+    def _check_padding(self, batch: Batch, targets: Tensor, forward: Work) -> None:
+        """A family of the user's may count the padding. Dropout is off, as it depends on shapes."""
+        objective, moved = self.objective.eval(), batch.to(self.device)
+        try:
+            if isinstance(objective, SelfCritical):
+                packed = objective.loss(moved, targets)
+            else:
+                packed = objective(moved)
+            torch.testing.assert_close(forward()["loss"], packed["loss"], rtol=1e-3, atol=1e-4)
+        except Exception as error:
+            raise _UnsafeError(f"padding a batch changes its loss ({_brief(error)})") from error
+        finally:
+            self.objective.train()
+
+    def _run(self, key: Hashable, work: Work) -> Tensors:
+        if key in self.replays:
+            return self.replays[key]()
+        start, restore = self._weights(), self._snapshot()
+        try:
+            expected = {name: own.clone() for name, own in self.graphs.warm_up(work).items()}
+            expected["update"] = self._weights() - start
+            self.optimiser.zero_grad()
+            replay = self.graphs.capture(work)
+            restore()
+            outputs = replay()
+            for name, found in (outputs | {"update": self._weights() - start}).items():
+                if not _close(found, expected[name]):
+                    raise ValueError(f"a replay and an eager step differ in their {name}")
+        except Exception as error:  # a driver, or the user's family, may raise anything
+            restore()
+            scale, enabled = self.scaler.state_dict(), self.scaler.is_enabled()
+            self.scaler = torch.amp.GradScaler(self.device.type, enabled=enabled)  # it was mid-step
+            self.scaler.load_state_dict(scale)
+            raise _UnsafeError(f"the step cannot be captured ({_brief(error)})") from error
+        self.replays[key] = replay
+        return outputs
+
+    def _weights(self) -> Tensor:
+        return torch.cat(
+            [parameter.detach().flatten() for parameter in self.objective.parameters()]
+        )
+
+    def _state(self) -> list[Tensor]:
+        moments = (value for state in self.optimiser.state.values() for value in state.values())
+        scale = (value for value in vars(self.scaler).values() if isinstance(value, Tensor))
+        return [*self.objective.parameters(), *self.objective.buffers(), *moments, *scale]
+
+    def _snapshot(self) -> Callable[[], None]:
+        """Restores in place, since graphs hold addresses. Moments that are new begin at zero."""
+        self.scaler.scale(torch.zeros((), device=self.device))  # which creates its own state
+        saved = {tensor: tensor.detach().clone() for tensor in self._state()}
+        random = self.graphs.generator.get_state()
+
+        @torch.no_grad()
+        def restore() -> None:
+            self.graphs.generator.set_state(random)
+            for tensor in self._state():
+                tensor.copy_(saved[tensor]) if tensor in saved else tensor.zero_()
+
+        return restore
+
+
+def _extended(tensor: Tensor, rows: int, filler: Tensor) -> Tensor:
+    missing = rows - len(tensor)
+    return torch.cat([tensor, filler.expand(missing, *tensor.shape[1:])]) if missing else tensor
+
+
+def _close(found: Tensor, expected: Tensor) -> bool:
+    if not found.is_floating_point():  # rounding can tip a drawn word, and so the rest of a caption
+        return bool((found != expected).any(1).float().mean() <= TOLERANCE)
+    share = TOLERANCE if found.ndim else TOLERANCE / 10
+    return bool((found - expected).norm() <= share * expected.norm() + 1e-4 * (found.ndim == 0))
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:160] or type(error).__name__

@@ -1,0 +1,75 @@
+"""One training step, run eagerly."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from attncap.config.training import TrainingSettings
+from attncap.models.ops import Tensors
+from attncap.training.batches import Batch
+from attncap.training.optimisation import make_optimiser
+from attncap.util.runtime import autocast, compute_dtype, has_bfloat16, tensor_float32
+
+
+class Updater:
+    """It never reads a value back, so a GPU can run ahead of the host."""
+
+    def __init__(
+        self,
+        objective: nn.Module,
+        settings: TrainingSettings,
+        device: torch.device,
+        processes: int = 1,
+    ) -> None:
+        self.objective, self.settings = objective, settings
+        self.device, self.processes = device, processes
+        on_gpu, precision = device.type == "cuda", settings.precision
+        # On an H100, bfloat16's casts cost a step more than its products save.
+        self.tf32 = on_gpu and precision in ("auto", "tf32") and has_bfloat16(device)
+        self.dtype = compute_dtype(
+            "fp32" if self.tf32 or precision == "tf32" else precision, device
+        )
+        self.optimiser = make_optimiser(objective, settings, capturable=on_gpu)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
+        # A graph would bake a float in.
+        self.rate = torch.zeros((), device=device) if on_gpu else None
+
+    def record(self) -> dict[str, str]:
+        precision = "tf32" if self.tf32 else str(self.dtype).removeprefix("torch.")
+        return {"precision": precision, "step": "eager"}
+
+    def __call__(self, batch: Batch, rate: float) -> Tensors:
+        self.set_rate(rate)
+        figures = self.backward(batch)
+        self.update()
+        return figures
+
+    def set_rate(self, rate: float) -> None:
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate if self.rate is None else self.rate.fill_(rate)
+
+    def backward(self, batch: Batch) -> Tensors:
+        return self.differentiate(lambda: self.objective(batch.to(self.device)))
+
+    def differentiate(self, forward: Callable[[], Tensors]) -> Tensors:
+        self.optimiser.zero_grad()
+        with tensor_float32(self.tf32):
+            with autocast(self.device, self.dtype):
+                figures = forward()
+            # DistributedDataParallel averages gradients, while the shares' losses add up.
+            self.scaler.scale(self.processes * figures["loss"]).backward()
+        return {name: value.detach() for name, value in figures.items()}
+
+    def update(self) -> None:
+        if self.settings.clip_norm is not None:
+            self.scaler.unscale_(self.optimiser)
+            parameters = self.objective.parameters()
+            nn.utils.clip_grad_norm_(parameters, self.settings.clip_norm, foreach=True)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+
+    def load_optimiser(self, saved: dict[str, Any]) -> None:
+        """Its moments alone: how it runs depends on this device, not on the one that saved it."""
+        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": saved["state"]})
