@@ -26,9 +26,7 @@ local_copy = $(if $(DATA),--config "dataset=$$($(BIN)/python -c 'import json, os
 .PHONY: all install test lint tables reproduce bench
 
 all: $(INSTALLED)
-	$(BIN)/snakemake --cores all --rerun-incomplete $(call overlay,$(EXPERIMENT)) \
-		$(call local_copy,$(EXPERIMENT))
-	@echo && cat results/$(EXPERIMENT)/tables/comparison.md
+	@$(BIN)/attncap run $(EXPERIMENT) $(call local_copy,$(EXPERIMENT))
 
 install: $(INSTALLED)
 

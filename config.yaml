@@ -4,7 +4,7 @@
 
 # With no name and no paths, the data set is `scenes`: generated pictures of coloured shapes.
 dataset:
-  scenes: {train: 1500, val: 100, test: 200}
+  scenes: {train: 1000, val: 100, test: 200}
 
 # Networks, sizes and training budgets come from a file in workflow/presets: `auto` is `tiny` for
 # scenes and `small` for photos. Whatever is set here or in an experiment wins over the preset.

@@ -13,16 +13,24 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from steps import Steps
 from torch import nn
-from workloads import BATCH_IMAGES, BEAM, MAX_LENGTH, WIDTH, WORDS, word_numbers
+from workloads import BEAM, MAX_LENGTH, WIDTH, WORDS, word_numbers
 
 from attncap.data.dataset import Example
 from attncap.features.store import FeatureStore
-from attncap.util.runtime import autocast
 
 SIZES = {
     "updown": {"rnn_size": 1024, "input_encoding_size": 1024, "num_layers": 2},
     "transformer": {"rnn_size": 2048, "input_encoding_size": 512, "num_layers": 6},
+}
+SELF_CRITICAL = {
+    "structure_loss_type": "new_self_critical",
+    "train_sample_n": 5,
+    "cider_reward_weight": 1,
+    "bleu_reward_weight": 0,
+    "entropy_reward_weight": 0,
+    "self_cider_reward_weight": 0,
 }
 
 
@@ -46,47 +54,78 @@ class Peer:
         commit = ["git", "-C", str(checkout), "rev-parse", "--short", "HEAD"]
         self.commit = subprocess.run(commit, capture_output=True, text=True).stdout.strip()
 
-    def _model(self, variant: str) -> nn.Module:
-        options = Namespace(
-            caption_model=variant,
-            cached_transformer=True,
-            vocab_size=WORDS,
-            vocab={str(number): f"w{number}" for number in range(1, WORDS + 1)},
-            max_length=MAX_LENGTH,
-            drop_prob_lm=0.5,
-            fc_feat_size=WIDTH,
-            att_feat_size=WIDTH,
-            att_hid_size=1024,
-            **SIZES[variant],
-        )
-        return self.models.setup(options).to(self.device)
+    def _model(
+        self, variant: str, words: int = WORDS, width: int = WIDTH, **sizes: float
+    ) -> nn.Module:
+        options = {
+            "caption_model": variant,
+            "cached_transformer": True,
+            "vocab_size": words,
+            "vocab": {str(number): f"w{number}" for number in range(1, words + 1)},
+            "max_length": MAX_LENGTH,
+            "drop_prob_lm": 0.5,
+            "fc_feat_size": width,
+            "att_feat_size": width,
+            "att_hid_size": 1024,
+        }
+        return self.models.setup(Namespace(**options | SIZES[variant] | sizes)).to(self.device)
 
-    def _features(self, ids: range) -> list[torch.Tensor]:
-        regions = torch.from_numpy(self.store.read(ids)[0]).float()
+    def _features(self, ids: range, store: FeatureStore | None = None) -> list[torch.Tensor]:
+        regions = torch.from_numpy((store or self.store).read(ids)[0]).float()
         return [regions.mean(1), regions]
 
     def trainer(
-        self, examples: list[Example], dtype: torch.dtype
+        self, steps: Steps, dtype: torch.dtype, folder: Path
     ) -> tuple[Callable[[], None], nn.Module]:
-        model, criterion = self._model("updown"), self.losses.LanguageModelCriterion()
-        optimiser, batches = torch.optim.Adam(model.parameters(), 5e-4), []
-        for start in range(0, len(examples), BATCH_IMAGES):
-            words = np.stack(
-                [padded(e, MAX_LENGTH) for e in examples[start : start + BATCH_IMAGES]]
-            )
+        own, training, length = steps.recipe.model, steps.recipe.training, max(steps.row.lengths)
+        sizes = {
+            "rnn_size": own.hidden_size,
+            "input_encoding_size": own.word_size,
+            "att_hid_size": own.attention_size,
+        }
+        model = self._model(
+            "updown", steps.row.words, steps.row.width, drop_prob_lm=own.dropout, **sizes
+        )
+        kind = {"adam": "Adam", "adamw": "AdamW", "adamax": "Adamax"}[training.optimiser]
+        optimiser, batches = getattr(torch.optim, kind)(model.parameters(), 1e-5), []
+        for images in steps.batches:
+            words = np.stack([padded(steps.examples[image], length) for image in images])
+            # Its loop would stop after the longest caption, but its loss would not.
+            words = words[:, :, : (words > 0).sum(2).max()]
             labels = nn.functional.pad(torch.from_numpy(words), (1, 1))
-            masks = (torch.arange(MAX_LENGTH + 2) < (labels > 0).sum(2, keepdim=True) + 2).float()
-            batch = [*self._features(range(start, start + BATCH_IMAGES)), labels, masks]
-            batches.append([t.pin_memory() for t in batch] if self.device.type == "cuda" else batch)
+            masks = (torch.arange(labels.shape[2]) < (labels > 0).sum(2, keepdim=True) + 2).float()
+            batch = [*self._features(images, steps.store), labels, masks]
+            batches.append(
+                (
+                    list(words),
+                    [t.pin_memory() for t in batch] if self.device.type == "cuda" else batch,
+                )
+            )
+
+        likelihood = self.losses.LanguageModelCriterion()
+        reinforce = self.losses.StructureLosses(Namespace(**SELF_CRITICAL))
+        if training.objective == "self_critical":
+            self.reward(steps.examples, folder)
+
+        def loss(references: list[np.ndarray], batch: list[torch.Tensor]) -> torch.Tensor:
+            mean, regions, labels, masks = (tensor.to(self.device) for tensor in batch)
+            if training.objective == "cross_entropy":
+                return likelihood(
+                    model(mean, regions, labels[..., :-1], None), labels[..., 1:], masks[..., 1:]
+                )
+            sampling = {"sample_method": "sample", "beam_size": 1, "sample_n": training.samples}
+            drawn, log_p = model(mean, regions, None, opt=sampling, mode="sample")
+            with contextlib.redirect_stdout(io.StringIO()):
+                return reinforce(log_p, drawn, references)["loss"]
 
         def train() -> None:
-            for batch in batches:
-                mean, regions, labels, masks = (tensor.to(self.device) for tensor in batch)
+            for references, batch in batches:
                 optimiser.zero_grad()
-                with autocast(self.device, dtype):
-                    log_p = model(mean, regions, labels[..., :-1], None)
-                    loss = criterion(log_p, labels[..., 1:], masks[..., 1:])
-                loss.backward()
+                with torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32):
+                    found = loss(references, batch)
+                found.backward()
+                if training.clip_norm:
+                    nn.utils.clip_grad_norm_(model.parameters(), training.clip_norm)
                 optimiser.step()
 
         return train, model

@@ -14,7 +14,8 @@ import scale
 import torch
 import workloads
 from peer import Peer
-from timing import alternate, hardware, product_rate, seconds
+from steps import ROWS, Steps
+from timing import alternate, hardware, peak_rate, seconds
 from torch import nn
 from workloads import BATCH_IMAGES, CAPTIONS, MAX_LENGTH, Ours, count_flops, make_examples
 
@@ -22,15 +23,17 @@ from attncap.metrics.reward import CiderReward
 from attncap.util.files import write_json
 from attncap.util.runtime import choose_device, compute_dtype, keep_freed_memory
 
-PARTS = ("train", "beam_updown", "beam_transformer", "cider", "input", "extraction", "dry_run")
+PARTS = (*ROWS, "beam_updown", "beam_transformer", "cider", "input", "extraction", "dry_run")
 ROUNDS = 5
 Figures = dict[str, Any]
 
 
-def parameters(ours: nn.Module, theirs: nn.Module | None) -> dict[str, int]:
+def parameters(
+    ours: nn.Module, theirs: nn.Module | None, must_match: bool = True
+) -> dict[str, int]:
     models = {"ours": ours} if theirs is None else {"ours": ours, "peer": theirs}
     counts = {name: sum(p.numel() for p in model.parameters()) for name, model in models.items()}
-    if max(counts.values()) > 1.05 * min(counts.values()):
+    if must_match and max(counts.values()) > 1.05 * min(counts.values()):
         raise SystemExit(f"the two models differ in size by more than 5%: {counts}")
     return counts
 
@@ -42,29 +45,36 @@ def time_models(
     per: int,
 ) -> Figures:
     """Every side is credited with the first one's arithmetic, which has no work on padding."""
-    before = {dtype: product_rate(device, dtype) for dtype in set(dtypes.values())}
+    before = {dtype: peak_rate(device, dtype) for dtype in set(dtypes.values())}
     times = alternate(sides, device, ROUNDS, per)
     # The better of two readings, so that a slow moment does not flatter the shares.
-    rates = {dtype: max(rate, product_rate(device, dtype)) for dtype, rate in before.items()}
+    rates = {dtype: max(rate, peak_rate(device, dtype)) for dtype, rate in before.items()}
     flops = count_flops(next(iter(sides.values()))) / per
     for name, side in times.items():
-        side["share_of_product_rate"] = flops / side["median_s"] / rates[dtypes[name]]
+        side["fraction_of_peak"] = flops / side["median_s"] / rates[dtypes[name]]
     named = {str(dtype).removeprefix("torch."): rate / 1e9 for dtype, rate in rates.items()}
-    return {**times, "gflop": flops / 1e9, "product_gflops": named}
+    return {**times, "gflop": flops / 1e9, "peak_gflops": named}
 
 
-def train(ours: Ours, peer: Peer | None) -> Figures:
-    steps = 20 if ours.device.type == "cuda" else 2
-    examples, default = make_examples(steps * BATCH_IMAGES), compute_dtype("auto", ours.device)
-    dtypes = {"ours_fp32": torch.float32, "ours_default": default}
-    (fp32, model), theirs = ours.trainer(examples, "fp32"), None
-    sides = {"ours_fp32": fp32, "ours_default": ours.trainer(examples, "auto")[0]}
+def train(name: str, peer: Peer | None, device: torch.device, folder: Path) -> Figures:
+    steps, on_gpu = Steps(ROWS[name], folder, device), device.type == "cuda"
+    usual, mixed = "graph" if on_gpu else "eager", compute_dtype("auto", device)
+    # The first side is the one whose arithmetic is counted, which a replay would hide.
+    ours = {"ours_plain": ("fp32", "plain"), "ours_fp32": ("fp32", usual)}
+    if mixed != torch.float32:
+        ours["ours_default"] = ("auto", usual)
+    if on_gpu:
+        ours |= {"ours_bf16": ("bf16", usual), "ours_eager": ("auto", "eager")}
+    sides, dtypes, theirs = {}, {}, None
+    for side, (precision, path) in ours.items():
+        sides[side], model, updater = steps.ours(precision, path)
+        dtypes[side] = updater.dtype
     if peer is not None:
-        dtypes |= {"peer_fp32": torch.float32, "peer_autocast": default}
-        sides["peer_fp32"], theirs = peer.trainer(examples, torch.float32)
-        sides["peer_autocast"] = peer.trainer(examples, default)[0]
-    figures = time_models(sides, dtypes, ours.device, per=steps)
-    return figures | {"parameters": parameters(model, theirs)}
+        for dtype, side in ({mixed: "peer_autocast"} | {torch.float32: "peer_fp32"}).items():
+            (sides[side], theirs), dtypes[side] = peer.trainer(steps, dtype, folder), dtype
+    figures = time_models(sides, dtypes, device, per=steps.count)
+    figures.setdefault("ours_default", figures["ours_fp32"])
+    return figures | {"parameters": parameters(model, theirs, must_match=name == "train")}
 
 
 def beam(variant: str, ours: Ours, peer: Peer | None) -> Figures:
@@ -127,6 +137,7 @@ def ratios(results: Figures) -> dict[str, float]:
         "train_fp32": ("train", "peer_fp32", "ours_fp32"),
         "train_default": ("train", "peer_fp32", "ours_default"),
         "train_default_against_autocast": ("train", "peer_autocast", "ours_default"),
+        **{name: (name, "peer_fp32", "ours_default") for name in ROWS if name != "train"},
         **{name: (name, "peer", "ours") for name in ("beam_updown", "beam_transformer", "cider")},
     }
     return {
@@ -152,7 +163,7 @@ def main() -> None:
         store = workloads.write_regions(Path(name) / "regions.h5", 512)
         ours, peer = Ours(store, device), options.peer and Peer(options.peer, store, device)
         parts = {
-            "train": partial(train, ours, peer),
+            **{row: partial(train, row, peer, device, Path(name)) for row in ROWS},
             "beam_updown": partial(beam, "updown", ours, peer),
             "beam_transformer": partial(beam, "transformer", ours, peer),
             "cider": partial(cider, peer, Path(name)),

@@ -39,7 +39,7 @@ def summary(times: list[float]) -> dict[str, Any]:
     return {"median_s": statistics.median(times), "min_s": min(times), "max_s": max(times)}
 
 
-def product_rate(device: torch.device, dtype: torch.dtype) -> float:
+def peak_rate(device: torch.device, dtype: torch.dtype) -> float:
     """The most FLOP/s that a large square product reaches, by PyTorch's default or our layer."""
     size = 8192 if device.type == "cuda" else 2048
     layer = Linear(size, size, bias=False, device=device)
@@ -59,6 +59,7 @@ def hardware(device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "load_at_start": os.getloadavg()[0],
         "gpu": torch.cuda.get_device_name(device) if device.type == "cuda" else None,
+        "vectors": torch.backends.cpu.get_cpu_capability(),
         "bfloat16": has_bfloat16(device),
         "python": platform.python_version(),
         "torch": torch.__version__,

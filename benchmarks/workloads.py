@@ -23,15 +23,27 @@ from attncap.models.building import build_model
 from attncap.models.decoder import Decoder
 from attncap.models.inputs import FeatureSource
 from attncap.models.ops import plain_paths
-from attncap.training.batches import TrainingSet
-from attncap.training.objectives import CrossEntropy
-from attncap.training.step import Updater
 
 WORDS, REGIONS, WIDTH = 9487, 36, 2048
 BATCH_IMAGES, CAPTIONS, BEAM, MAX_LENGTH = 20, 5, 5, 16
 # COCO val2017's captions by their number of words, cut at 16 as the peer cuts them.
-LENGTHS = dict(
+CUT_LENGTHS = dict(
     zip(range(7, 17), [210, 4039, 5559, 5347, 3806, 2494, 1456, 833, 464, 806], strict=True)
+)
+
+
+def _counts(shortest: int, counts: str) -> dict[int, int]:
+    return dict(enumerate(map(int, counts.split()), shortest))
+
+
+# The same and Flickr8k's training captions, cut at 30 as attncap cuts them.
+COCO_LENGTHS = _counts(
+    7, "210 4039 5559 5347 3806 2494 1456 833 464 277 172 111 69 44 33 24 22 12 14 7 2 3 2 14"
+)
+FLICKR8K_LENGTHS = _counts(
+    2,
+    "15 125 340 853 1949 2500 2918 3317 3311 3132 2772 2334 1864 1337 978 683 "
+    "520 370 213 138 105 80 51 36 19 10 8 9 13",
 )
 VOCABULARY = Vocabulary([f"w{rank}" for rank in range(WORDS)])
 
@@ -42,21 +54,29 @@ def recipe(variant: str, **overlay: Any) -> Recipe:
     return load_experiment(values, root / "workflow" / "presets").trained(variant).recipe
 
 
-def make_examples(images: int, split: Any = "train", first: int = 0) -> list[Example]:
+def make_examples(
+    images: int,
+    split: Any = "train",
+    first: int = 0,
+    words: int = WORDS,
+    lengths: dict[int, int] = CUT_LENGTHS,
+) -> list[Example]:
     """Captions of real lengths, whose words follow Zipf's law as real ones do."""
-    random, counts = np.random.default_rng(first), np.array(list(LENGTHS.values()))
-    lengths = random.choice(list(LENGTHS), images * CAPTIONS, p=counts / counts.sum())
-    zipf = 1 / np.arange(1, WORDS + 1)
-    ranks = random.choice(WORDS, lengths.sum(), p=zipf / zipf.sum())
-    texts = [" ".join(f"w{rank}" for rank in own) for own in np.split(ranks, lengths.cumsum()[:-1])]
+    random, counts = np.random.default_rng(first), np.array(list(lengths.values()))
+    sizes = random.choice(list(lengths), images * CAPTIONS, p=counts / counts.sum())
+    zipf = 1 / np.arange(1, words + 1)
+    ranks = random.choice(words, sizes.sum(), p=zipf / zipf.sum())
+    texts = [" ".join(f"w{rank}" for rank in own) for own in np.split(ranks, sizes.cumsum()[:-1])]
     grouped = (texts[start : start + CAPTIONS] for start in range(0, len(texts), CAPTIONS))
     return [Example(first + n, "", split, own, own) for n, own in enumerate(grouped)]
 
 
-def write_regions(path: Path, images: int) -> FeatureStore:
-    random, boxes = np.random.default_rng(0), np.zeros((REGIONS, 4), np.float32)
-    pool = random.normal(size=(64, REGIONS, WIDTH)).clip(0).astype(np.float16)
-    items = ((n, ImageFeatures(pool[n % 64], boxes, REGIONS, (640, 480))) for n in range(images))
+def write_regions(
+    path: Path, images: int, regions: int = REGIONS, width: int = WIDTH
+) -> FeatureStore:
+    random, boxes = np.random.default_rng(0), np.zeros((regions, 4), np.float32)
+    pool = random.normal(size=(64, regions, width)).clip(0).astype(np.float16)
+    items = ((n, ImageFeatures(pool[n % 64], boxes, regions, (640, 480))) for n in range(images))
     write_shard(path, RegionSettings(source="imported", files=["generated.tsv"]), items, images)
     return FeatureStore([path])
 
@@ -67,41 +87,25 @@ def count_flops(work: Callable[[], object]) -> int:
     return counter.get_total_flops()
 
 
+# The peer projects its regions to 1024.
+AS_THE_PEER = {"project_to": 1024, "input_dropout": 0.5}
+
+
 @dataclass(frozen=True)
 class Ours:
-    """The workflow's own trainer and decoder, with the `paper` preset."""
+    """The workflow's own decoder, with the `paper` preset."""
 
     store: FeatureStore
     device: torch.device
 
-    def _model(self, variant: str, **training: Any) -> tuple[Decoder, Recipe]:
-        # The peer projects its regions to 1024, and trains with Adam.
-        training |= {"optimiser": "adam", "learning_rate": 5e-4}
-        defaults = {"model": {"project_to": 1024, "input_dropout": 0.5}, "training": training}
-        own = recipe(variant, preset="paper", defaults=defaults)
+    def _model(self, variant: str) -> Decoder:
+        own = recipe(variant, preset="paper", defaults={"model": AS_THE_PEER})
         return build_model(own.model, Shape(vocabulary=len(VOCABULARY), width=WIDTH)).to(
             self.device
-        ), own
-
-    def trainer(
-        self, examples: list[Example], precision: str
-    ) -> tuple[Callable[[], None], Decoder]:
-        model, own = self._model("updown", precision=precision)
-        updater = Updater(CrossEntropy(model, own.training), own.training, self.device)
-        data = TrainingSet(examples, FeatureSource(self.store), VOCABULARY, MAX_LENGTH)
-        starts = range(0, len(examples), BATCH_IMAGES)
-        batches = [data[range(start, start + BATCH_IMAGES)] for start in starts]
-        if self.device.type == "cuda":
-            batches = [batch.pin_memory() for batch in batches]
-
-        def train() -> None:
-            for batch in batches:
-                updater(batch, own.training.learning_rate)
-
-        return train, model
+        )
 
     def decoder(self, variant: str, images: int) -> tuple[Callable[[], None], Decoder]:
-        model = self._model(variant)[0].eval()
+        model = self._model(variant).eval()
         # No caption ends early, so both sides run every step.
         model.get_parameter("W_p.bias").data[END] = -1e4
         settings = DecodingSettings(beam=BEAM, max_length=MAX_LENGTH)

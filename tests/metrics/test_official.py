@@ -127,3 +127,18 @@ def test_java_that_dies_or_stalls_is_a_message(fake_java, monkeypatch, script, m
         monkeypatch.setattr(java_module, "_BASE_SECONDS", 0.0)
     with pytest.raises(JavaError, match=message):
         evaluate([["a dog"], ["a cat"]], [["a", "a"]], fast=False)
+
+
+def test_systems_that_share_a_shortlist_of_paraphrases_score_as_with_the_whole_table(
+    java, make_corpus, tmp_path, monkeypatch
+):
+    references, _ = make_corpus(5, shortest=3)
+    systems = [make_corpus(5)[1], ["a huge hound beside the road , a lady strolls"] * 30]
+    shared = [meteor.meteor(references, [captions], tmp_path)[0] for captions in systems]
+    assert len(list(tmp_path.iterdir())) == 1
+    monkeypatch.setattr(meteor, "_MOST_WORDS_TO_FILTER_FOR", 0)
+    for (score, rows), (expected, whole) in zip(
+        shared, meteor.meteor(references, systems), strict=True
+    ):
+        assert (score, rows.tolist()) == (expected, whole.tolist())
+    assert shared[1][1][:, 16:20].sum() > 0  # paraphrases that the first system never needed

@@ -121,3 +121,22 @@ def test_a_processor_without_bfloat16_stays_in_fp32(monkeypatch):
     for flags, expected in [("avx512f", torch.float32), ("avx512f avx512_bf16", torch.bfloat16)]:
         monkeypatch.setattr(runtime.Path, "read_text", lambda _, flags=flags: f"flags : {flags}")
         assert runtime.compute_dtype("auto", torch.device("cpu")) == expected
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.999999])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    found = kernels.Dropout(share)(torch.ones(999, 1001))
+    dropped = (found == 0).float().flatten()
+    assert dropped.mean() == pytest.approx(share, abs=2e-3)
+    assert found.max() == pytest.approx(min(1 / (1 - share), 2**16), rel=1e-4)
+    for gap in (1, 2, 3):  # these share a random number
+        assert (dropped[gap:] * dropped[:-gap]).mean() == pytest.approx(share**2, abs=3e-3)
+
+
+def test_the_fused_cell_is_torchs_lstm_cell():
+    cell, (x, h, c) = torch.nn.LSTMCell(5, 5).double(), 3 * torch.randn(3, 4, 5).double()
+    shares = x @ cell.weight_ih.T + cell.bias_ih, h @ cell.weight_hh.T + cell.bias_hh
+    torch.testing.assert_close(kernels.lstm(*shares, c), cell(x, (h, c)))
+    inputs = [tensor.detach().requires_grad_() for tensor in (*shares, c)]
+    assert torch.autograd.gradcheck(kernels.lstm, inputs)

@@ -117,3 +117,25 @@ def test_help_and_planning_import_nothing_heavy(tmp_path):
         modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
         assert "attncap" in modules
         assert not modules & {"torch", "matplotlib", "h5py"}
+
+
+def test_a_run_shows_its_progress_warnings_and_failures_and_logs_the_rest(tmp_path):
+    (tmp_path / "photos").mkdir()
+    rows = ["image,caption"]
+    for number, jpeg, captions in generated_photos(12):
+        (tmp_path / "photos" / f"{number}.jpg").write_bytes(jpeg)
+        rows.append(f"{number}.jpg,{captions[0]}")
+    (tmp_path / "captions.csv").write_text("\n".join([*rows, "absent.jpg,A dog"]))
+    own = ["run", "--images", "photos", "--captions", "captions.csv"]
+    target = ["--", "work/custom/dataset.json"]
+
+    failed = attncap(tmp_path, *own, *target, check=False)
+    assert failed.returncode == 1
+    assert "\n  absent.jpg: missing" in failed.stderr
+    skipping = [*own, "--config", "dataset={skip_bad_images: true}", *target]
+    done = attncap(tmp_path, *skipping)
+    assert "Warning:   absent.jpg: missing" in done.stderr
+    assert "custom: 1 of 1 jobs done" in done.stderr
+    assert "rule prepare" not in failed.stderr + done.stderr + done.stdout
+    assert "rule prepare" in (tmp_path / "work/custom/logs/snakemake.log").read_text()
+    assert "Nothing to be done" in attncap(tmp_path, *skipping).stderr

@@ -39,9 +39,6 @@ variants:
   soft:
     # `hard` gains 3 points from the last four epochs.
     training: {epochs: 12}
-  updown:
-    model: {hidden_size: 512, project_to: 512, attention_size: 256, input_dropout: 0.3, dropout: 0.5}
-    training: {learning_rate: 2.0e-3}
   updown_scst:
     # With 5 samples the baseline is too noisy to gain anything.
     training: {samples: 16, epochs: 6}

@@ -2,38 +2,48 @@
 
 features:
   grid: {kind: grid, network: resnet18.a1_in1k, image_size: 128}
-  # A detector that learnt from photographs sees nothing in flat shapes.
-  regions: {kind: regions, source: fixed_boxes}
-  saliency: {kind: saliency, image_size: 112}
+  # A detector that learnt from photographs sees nothing in flat shapes. The whole picture, its
+  # quarters and its ninths are enough to hold three of them.
+  regions: {kind: regions, source: fixed_boxes, count: 14}
+  saliency: {kind: saliency, image_size: 42}
 
+# At these sizes a step's time is mostly Python's, so narrower layers would save little.
 defaults:
   model:
-    hidden_size: 128
-    word_size: 128
-    attention_size: 64
-    project_to: 128
+    hidden_size: 96
+    word_size: 64
+    attention_size: 48
+    project_to: 96
     normalise_features: true
-    dropout: 0.1
+    dropout: 0
     encoder_layers: 1
     decoder_layers: 2
     heads: 4
-    inner_size: 256
+    inner_size: 128
   training:
-    epochs: 6
+    epochs: 5
     batch_images: 10
     optimiser: adamw
-    learning_rate: 4.0e-3
+    learning_rate: 8.0e-3
     weight_decay: 0.01
     schedule: one_cycle
     clip_norm: 10
     select_by: CIDEr
     validation: {beam: 1}
   self_critical:
-    epochs: 2
+    epochs: 1
     batch_images: 20
     learning_rate: 2.0e-4
     select_by: CIDEr
 
 variants:
+  soft:
+    # All that it says passes through a layer of the words' size.
+    model: {word_size: 128}
+    training: {epochs: 6}
   transformer:
-    training: {learning_rate: 2.0e-3}
+    training: {epochs: 3, learning_rate: 4.0e-3}
+
+compute:
+  # Each job spends seconds on one core loading its network, so they run side by side.
+  extraction_threads: 1

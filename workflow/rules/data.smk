@@ -16,7 +16,7 @@ rule scenes:
         code=code_digest("scenes"),
     shell:
         "python3 -m attncap.stages scenes.generate --settings {params.settings:q} --output {output:q}"
-        " 2>&1 | tee {log:q}"
+        " 2>&1 | tee {log:q} >&2"
 
 
 rule download:
@@ -38,7 +38,7 @@ rule download:
     shell:
         "python3 -m attncap.stages data.download --name {wildcards.source} --source {params.source:q}"
         " --output {output:q}"
-        " 2>&1 | tee {log:q}"
+        " 2>&1 | tee {log:q} >&2"
 
 
 rule prepare:
@@ -64,4 +64,4 @@ rule prepare:
         "python3 -m attncap.stages data.prepare --settings {params.settings:q}"
         " --captions {params.captions:q} --images {params.images:q}"
         " --output {output:q} --threads {threads}"
-        " 2>&1 | tee {log:q}"
+        " 2>&1 | tee {log:q} >&2"

@@ -26,7 +26,7 @@ rule decode:
         " --dataset {input.dataset:q} --features {input.features:q}"
         " --captions {output.captions:q} --run {output.record:q} --attention {output.attention:q}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"
 
 
 rule score:
@@ -55,7 +55,7 @@ rule score:
         " --captions {input.captions:q} --run {input.record:q} --scorer {params.scorer}"
         " --metrics {params.metrics:q}"
         " --variant {wildcards.variant} --seed {wildcards.seed} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"
 
 
 rule measure_claims:
@@ -83,4 +83,4 @@ rule measure_claims:
         "python3 -m attncap.stages report.measure_claims --settings {params.settings:q}"
         " --attention {input.attention:q} --captions {input.captions:q}"
         " --truth {params.truth:q} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"

@@ -16,7 +16,7 @@ rule fetch_networks:
         settings=feature_settings,
     shell:
         "python3 -m attncap.stages features.fetch --settings {params.settings:q} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"
 
 
 rule extract:
@@ -47,4 +47,4 @@ rule extract:
         " --dataset {input.dataset:q} --output {output:q}"
         " --shard {wildcards.shard} --shards {params.shards}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"

@@ -22,7 +22,7 @@ rule tables:
     shell:
         "python3 -m attncap.stages report.tables --scores {input:q} --output {params.folder:q}"
         " --dataset-name {params.dataset} --settings {params.settings:q} --notes {params.notes:q}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"
 
 
 rule plots:
@@ -47,7 +47,7 @@ rule plots:
     shell:
         "python3 -m attncap.stages report.plots --scores {input:q} --output {params.folder:q}"
         " --settings {params.settings:q}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"
 
 
 rule claims:
@@ -73,7 +73,7 @@ rule claims:
     shell:
         "python3 -m attncap.stages report.claims --measured {input:q}"
         " --tables {params.tables:q} --plots {params.plots:q}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"
 
 
 rule pictures:
@@ -101,7 +101,7 @@ rule pictures:
         "python3 -m attncap.stages report.pictures --dataset {input.dataset:q}"
         " --captions {input.captions:q} --attention {input.attention:q}"
         " --output {params.folder:q} --settings {params.settings:q}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"
 
 
 rule html:
@@ -133,4 +133,4 @@ rule html:
         " --captions {input.captions:q} --attention {input.attention:q} --plots {input.plots:q}"
         " --measured {input.claims:q} --notes {params.notes:q}"
         " --settings {params.settings:q} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"

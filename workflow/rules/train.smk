@@ -32,7 +32,7 @@ rule train:
         " --code {params.code} --checkpoint-minutes {resources.checkpoint_minutes}"
         " --cuda-graphs {resources.cuda_graphs}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"
 
 
 rule package:
@@ -56,4 +56,4 @@ rule package:
     shell:
         "python3 -m attncap.stages package.package --members {input:q}"
         " --decoding {params.decoding:q} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q}"
+        " {PLUGINS} 2>&1 | tee {log:q} >&2"

@@ -1,6 +1,5 @@
 """`attncap run`."""
 
-import contextlib
 import hashlib
 import json
 import re
@@ -73,7 +72,8 @@ def command(
     """Run the workflow in the current folder, and print its table.
 
     EXPERIMENT is scenes (the default), flickr8k, flickr30k, coco, or a config file. Or bring your
-    own data with --images and --captions. Options that are not listed here go to Snakemake.
+    own data with --images and --captions. Options that are not listed here go to Snakemake, whose
+    own output goes to a log unless -n, -p or --verbose is among them.
     """
     from attncap.config.checking import merge
     from attncap.config.files import find_plugins, read_config, workflow_folder
@@ -126,6 +126,7 @@ def _with_profile(argument: str, root: Path) -> str:
 def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list[Path]) -> None:
     from snakemake.cli import get_argument_parser, parse_config
 
+    from attncap.cli.watch import run_quietly, wait_for
     from attncap.config.checking import merge
     from attncap.config.experiment import load_experiment
     from attncap.config.plugins import planning
@@ -153,19 +154,15 @@ def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list
     if not (options.cores or options.jobs or options.profile or options.workflow_profile):
         launcher += ["--cores", "all"]
     launcher += ["--rerun-incomplete", "--snakefile", str(root / "Snakefile")]
-    if _wait_for([*launcher, *arguments]):
-        logs = folder / config.work_dir / experiment.name / "logs"
+    logs, command = folder / config.work_dir / experiment.name / "logs", [*launcher, *arguments]
+    if options.dryrun or options.verbose or options.printshellcmds:
+        failed = wait_for(subprocess.Popen(command))
+    else:
+        failed = run_quietly(command, logs / "snakemake.log", experiment.name, folder)
+    if failed:
         raise AttncapError(f"the workflow failed; the cause is above, and each job's log in {logs}")
     if not options.dryrun:
         _show_table(experiment, folder)
-
-
-def _wait_for(command: list[str]) -> int:
-    """Ctrl-C reaches Snakemake too, which needs time to cancel its jobs and unlock the folder."""
-    process = subprocess.Popen(command)
-    while True:
-        with contextlib.suppress(KeyboardInterrupt):
-            return process.wait()
 
 
 def _show_table(experiment: "Experiment", folder: Path) -> None:

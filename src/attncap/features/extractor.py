@@ -40,11 +40,12 @@ class Extractor(ABC):
     def __init__(self, settings: Any, device: torch.device, *networks: Network) -> None:
         self.settings, self.device, self.networks = settings, device, networks
         self.batch_size = 1
-        on_gpu = device.type == "cuda"
-        # A CPU gains nothing from batches in fp32, and larger ones fall out of its cache.
-        if networks and (on_gpu or all(network.dtype != torch.float32 for network in networks)):
+        if networks:
+            # In images of 224 x 224. On a CPU, larger batches fall out of the cache.
+            mixed = all(network.dtype != torch.float32 for network in networks)
+            images = 64 if device.type == "cuda" else 4 if mixed else 1
             side = max(network.inputs.side for network in networks)
-            self.batch_size = max(1, min(64, (64 if on_gpu else 4) * 224**2 // side**2))
+            self.batch_size = max(1, min(64, images * 224**2 // side**2))
 
     @staticmethod  # noqa: B027
     def fetch(settings: Any) -> None:

@@ -32,6 +32,7 @@ def evaluate(
     fast: bool,
     metrics: Sequence[MetricSettings] = (),
     images: Sequence[Path] | None = None,
+    cache: Path | None = None,
 ) -> list[Evaluation]:
     """Score each system's captions, one for each image in the references' order."""
     if len(references) == 1:
@@ -44,7 +45,7 @@ def evaluate(
     tokens = [list(islice(flat, len(texts))) for texts in references]
     if not any(text.split() for texts in tokens for text in texts):
         raise InputError("the references hold no words, only punctuation or symbols")
-    truth = References(references, tokens, not fast, images)
+    truth = References(references, tokens, not fast, images, cache)
     given = [System(captions, to_tokens(captions)) for captions in systems]
     results = measure(metrics or resolve_metrics(), truth, given)
     return [

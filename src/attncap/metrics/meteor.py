@@ -1,9 +1,11 @@
 """METEOR 1.5 from pycocoevalcap's jar, with the statistics of each image."""
 
 import gzip
+import hashlib
 import tempfile
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
+from operator import or_
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,6 +16,7 @@ from attncap.config.metrics import MetricSettings
 from attncap.config.registry import register
 from attncap.metrics.java import JavaError, run_jar
 from attncap.metrics.metric import Column, Measured, Metric, System
+from attncap.util.files import atomic_path
 
 _JAR = Path(wrapper.__file__).with_name(wrapper.METEOR_JAR)
 _PARAPHRASES = _JAR.parent / "data" / "paraphrase-en.gz"
@@ -40,7 +43,9 @@ class Meteor(Metric):
     def measure(self, systems: Sequence[System]) -> Sequence[Measured | None]:
         if not self.references.official:
             return [None] * len(systems)
-        found = meteor(self.references.tokens, [system.tokens for system in systems])
+        found = meteor(
+            self.references.tokens, [system.tokens for system in systems], self.references.cache
+        )
         return [({"METEOR": score}, rows) for score, rows in found]
 
     @classmethod
@@ -63,7 +68,7 @@ class Meteor(Metric):
 
 
 def meteor(
-    references: Sequence[Sequence[str]], systems: Sequence[Sequence[str]]
+    references: Sequence[Sequence[str]], systems: Sequence[Sequence[str]], cache: Path | None = None
 ) -> list[tuple[float, np.ndarray]]:
     """Each system's corpus score and statistics [N, 23], from officially tokenised text."""
     references = [[_without_separator(text) for text in texts] for texts in references]
@@ -75,7 +80,9 @@ def meteor(
     ]
     images = len(references)
     with tempfile.TemporaryDirectory(prefix="attncap-") as folder:
-        table = _table_for([*chain(*references), *chain(*systems)], Path(folder, "needed.gz"))
+        table = _table_for(
+            [*chain(*references)], [*chain(*systems)], Path(folder, "needed.gz"), cache
+        )
         rows = _ask(requests, table, len(requests))
         # The jar also makes the corpus score. It answers with each image's score and then that.
         totals = [
@@ -101,30 +108,45 @@ def _ask(requests: Sequence[str], table: Path, answers: int) -> list[str]:
     return run_jar(_JAR, ["Meteor", *options], requests, answers)
 
 
-def _table_for(texts: Sequence[str], path: Path) -> Path:
-    """The paraphrases of which both sides occur in the texts. No other can change a score.
+def _table_for(references: list[str], captions: list[str], path: Path, cache: Path | None) -> Path:
+    """The paraphrases that could join a reference to a caption. No other can change a score.
 
     Loading all five million takes the jar most of its time and memory.
     """
-    texts = list(dict.fromkeys(texts))
-    if sum(text.count(" ") + 1 for text in texts) > _MOST_WORDS_TO_FILTER_FOR:
+    if sum(text.count(" ") + 1 for text in {*references, *captions}) > _MOST_WORDS_TO_FILTER_FOR:
         return _PARAPHRASES
+    known = _phrases(references)
+    digest = hashlib.sha256(b"\n".join(sorted(known))).hexdigest()[:16]
+    # This part depends on the references alone, so an experiment's runs share it.
+    shortlist = (cache or path.parent) / f"paraphrases.{digest}.gz"
+    if not shortlist.exists():
+        _filter(_PARAPHRASES, shortlist, known, None)
+    _filter(shortlist, path, known, _phrases(captions))
+    return path
+
+
+def _phrases(texts: Sequence[str]) -> set[bytes]:
     phrases: set[bytes] = set()
     for line in run_jar(_JAR, ["edu.cmu.meteor.util.Normalizer", "english", "true"], texts):
         words = line.lower().encode().split()
         for size in range(1, _LONGEST_PHRASE + 1):
             phrases.update(b" ".join(words[i : i + size]) for i in range(len(words) - size + 1))
-    with gzip.open(path, "wb", compresslevel=1) as needed:
-        for lines in _table_in_blocks():
-            for first in compress(range(0, len(lines), 3), map(phrases.__contains__, lines[1::3])):
-                if lines[first + 2] in phrases:
-                    needed.write(b"\n".join(lines[first : first + 3]) + b"\n")
-    return path
+    return phrases
 
 
-def _table_in_blocks() -> Iterator[list[bytes]]:
+def _filter(source: Path, target: Path, known: set[bytes], said: set[bytes] | None) -> None:
+    """Keep the entries with one side in `known`, and the other in `said` if that is given."""
+    with atomic_path(target) as temporary, gzip.open(temporary, "wb", compresslevel=1) as kept:
+        for lines in _table_in_blocks(source):
+            left, right = (map(known.__contains__, lines[side::3]) for side in (1, 2))
+            for first in compress(range(0, len(lines), 3), map(or_, left, right)):
+                if said is None or not said.isdisjoint(lines[first + 1 : first + 3]):
+                    kept.write(b"\n".join(lines[first : first + 3]) + b"\n")
+
+
+def _table_in_blocks(path: Path) -> Iterator[list[bytes]]:
     """Whole entries, of three lines each: a probability, a phrase and its paraphrase."""
-    with gzip.open(_PARAPHRASES) as table:
+    with gzip.open(path) as table:
         while block := table.read(2**18):
             lines = (block + table.readline()).removesuffix(b"\n").split(b"\n")
             lines += [table.readline().removesuffix(b"\n") for _ in range(-len(lines) % 3)]

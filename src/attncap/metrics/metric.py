@@ -27,6 +27,7 @@ class References:
     tokens: Sequence[Sequence[str]]  # the same as space-separated tokens
     official: bool = False  # whether pycocoevalcap scores, and Java is there
     images: Sequence[Path] | None = None  # the photos, where they are known
+    cache: Path | None = None  # a folder for what an experiment's runs can share
 
     @cached_property
     def index(self) -> TextIndex:

@@ -17,7 +17,7 @@ from attncap.models.layers import (
     real_values,
     zero_state,
 )
-from attncap.models.ops import Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
+from attncap.models.ops import Dropout, Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
 
 
 class AdaptiveSettings(LstmSettings):
@@ -45,8 +45,8 @@ class Adaptive(Decoder):
             self.W_h = Linear(hidden, hidden, bias=False)
             self.W_s = Linear(hidden, settings.attention_size)
         self.W_p = Linear(hidden, shape.vocabulary)
-        self.word_dropout = nn.Dropout(settings.input_dropout)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.word_dropout = Dropout(settings.input_dropout)
+        self.dropout = Dropout(settings.dropout)
 
     @torch.no_grad()
     def reset_parameters(self) -> None:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from attncap.config.models import DecoderSettings
 from attncap.models.decoder import Features, Memory
-from attncap.models.ops import Groups, Linear, additive_scores
+from attncap.models.ops import Dropout, Groups, Linear, additive_scores
 
 
 class FeatureInput(nn.Module):
@@ -15,7 +15,7 @@ class FeatureInput(nn.Module):
         super().__init__()
         self.normalise = settings.normalise_features
         self.projection = Linear(width, project_to) if project_to else None
-        self.dropout = nn.Dropout(settings.input_dropout)
+        self.dropout = Dropout(settings.input_dropout)
         self.width = project_to or width
 
     def forward(self, values: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from attncap.models.layers import (
     padding,
     real_values,
 )
-from attncap.models.ops import Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
+from attncap.models.ops import Dropout, Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
 
 BASELINE_DECAY = 0.9
 
@@ -60,8 +60,8 @@ class ShowAttendTell(Decoder):
         self.gates_state = Linear(width + hidden, 4 * hidden, bias=False)
         self.L_h, self.L_z = Linear(hidden, words), Linear(width, words, bias=False)
         self.L_o = Linear(words, shape.vocabulary)
-        self.word_dropout = nn.Dropout(settings.input_dropout)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.word_dropout = Dropout(settings.input_dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def encode(self, features: Features) -> Memory:
         a = self.input(real_values(features))

@@ -12,7 +12,7 @@ from attncap.config.models import DecoderSettings, Shape
 from attncap.config.registry import register
 from attncap.models.decoder import Decoder, Features, Memory, Output, State
 from attncap.models.layers import FeatureInput, padding, real_values
-from attncap.models.ops import Linear, Tokens
+from attncap.models.ops import Dropout, Linear, Tokens
 from attncap.models.spatial_cross_attention import SpatialTerm
 
 
@@ -62,7 +62,7 @@ class Layer(nn.Module):
             nn.ReLU(),
             Linear(settings.inner_size, size),
         )
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def split_heads(self, x: Tensor, parts: int) -> tuple[Tensor, ...]:
         """[groups, length, parts * size] -> parts of [groups, heads, length, d]."""
@@ -126,7 +126,7 @@ class Transformer(Decoder):
         self.decoder = nn.ModuleList(self.layers)
         self.decoder_norm = nn.LayerNorm(size)
         self.W_p = Linear(size, shape.vocabulary)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.dropout = Dropout(settings.dropout)
 
     def encode(self, features: Features) -> Memory:
         x = self.input(real_values(features)).to(self.embed.weight.dtype)

@@ -19,7 +19,7 @@ from attncap.models.layers import (
     real_values,
     zero_state,
 )
-from attncap.models.ops import Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
+from attncap.models.ops import Dropout, Groups, Linear, Tensors, Tokens, lstm, scan, weighted_sum
 from attncap.models.ops.tokens import Step
 
 RECONSTRUCTED = {"none": [], "attention": ["h1"], "language": ["h2"], "both": ["h1", "h2"]}
@@ -85,8 +85,8 @@ class UpDown(Decoder):
             self.gates2_input = Linear(width + hidden, 4 * hidden)
             self.gates2_state = Linear(hidden, 4 * hidden, bias=False)
         self.W_p = Linear(hidden, shape.vocabulary)
-        self.word_dropout = nn.Dropout(settings.input_dropout)
-        self.dropout = nn.Dropout(settings.dropout)
+        self.word_dropout = Dropout(settings.input_dropout)
+        self.dropout = Dropout(settings.dropout)
 
         self.sentinel = Sentinel(words, width, hidden) if settings.sentinel else None
         self.arnets = nn.ModuleDict({h: ARNet(hidden) for h in RECONSTRUCTED[settings.arnet]})

@@ -46,7 +46,7 @@ def estimate(mean: Mean, resamples: int, minus: Mean | None = None) -> dict[str,
     value = round(float(signs @ np.divide(*terms.sum(0).T)), 6)
     if not draws or min(len(each.by_image) for each in means) < 2:
         return {"value": value, "low": None, "high": None}
-    low, high = np.percentile(draws, [2.5, 97.5]).round(6).tolist()
+    low, high = (np.percentile(draws, [2.5, 97.5]).round(6) + 0.0).tolist()  # no -0.0
     return {"value": value, "low": low, "high": high}
 
 

@@ -1,6 +1,7 @@
 """Runs one stage from the command line."""
 
 import argparse
+import gc
 import importlib
 import inspect
 import logging
@@ -59,13 +60,22 @@ def _parser(name: str, stage: Callable[..., None]) -> argparse.ArgumentParser:
     return parser
 
 
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """`attncap run` shows the lines that are marked, and only logs the rest."""
+        mark = "Warning: " * (record.levelno >= logging.WARNING)
+        return mark + super().format(record).replace("\n", f"\n{mark}")
+
+
 def main(arguments: list[str]) -> int:
     if not arguments or "." not in arguments[0]:
         print("usage: python -m attncap.stages MODULE.FUNCTION [--help]", file=sys.stderr)
         return 2
     module, _, function = arguments[0].rpartition(".")
     stage = getattr(importlib.import_module(f"attncap.stages.{module}"), function)
-    logging.basicConfig(format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("attncap").setLevel(logging.INFO)
     # First, since the other options' settings may be a plugin's.
     shared = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
@@ -83,4 +93,8 @@ def main(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    # Searching torch's millions of objects for garbage, on import and on exit, takes half a second.
+    gc.set_threshold(100_000)
+    status = main(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)

@@ -40,9 +40,8 @@ def score(
         fast = True
         log.warning("No Java: the fast scorer leaves METEOR empty. For it, %s.", HOW_TO_GET_JAVA)
     references = [example.references for example in examples]
-    (result,) = evaluate(
-        references, [texts], fast, metrics or (), [*map(data.image_path, examples)]
-    )
+    photos = [data.image_path(example) for example in examples]
+    (result,) = evaluate(references, [texts], fast, metrics or (), photos, run.parent)
     signed = signature(references, fast, {"split": split, **details})
     ids = [example.id for example in examples]
     record = ScoreRecord(

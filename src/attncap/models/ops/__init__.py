@@ -3,13 +3,14 @@
 Each fast path computes the same function as a plain one beside it, which `plain_paths` selects.
 """
 
-from attncap.models.ops.kernels import additive_scores, lstm, token_losses, weighted_sum
+from attncap.models.ops.kernels import Dropout, additive_scores, lstm, token_losses, weighted_sum
 from attncap.models.ops.linear import Linear, fixed_weights
 from attncap.models.ops.offsets import sum_by_offset
 from attncap.models.ops.switch import plain_paths
 from attncap.models.ops.tokens import Groups, Tensors, Tokens, scan
 
 __all__ = [
+    "Dropout",
     "Groups",
     "Linear",
     "Tensors",

@@ -11,10 +11,13 @@ from attncap.models.ops.tokens import Groups
 # Elements of a temporary that still stays in a CPU's cache.
 CACHED_ELEMENTS = 2**20
 
+_sigmoid_backward = torch.ops.aten.sigmoid_backward.default
+_tanh_backward = torch.ops.aten.tanh_backward.default
+
 
 def precise(x: Tensor) -> Tensor:
     """In fp32, or float64 if it is that already."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+    return x.float() if x.element_size() < 4 else x
 
 
 def lstm(from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
@@ -25,9 +28,37 @@ def lstm(from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, Ten
             gates = from_input.to(c.dtype), from_state.to(c.dtype)
             h, c, _ = torch.ops.aten._thnn_fused_lstm_cell(*gates, c)
         return h, c
+    if not is_plain():
+        return _LstmCell.apply(from_input, from_state, c)
     i, f, g, o = precise(from_input + from_state).chunk(4, dim=1)
     c = f.sigmoid() * c + i.sigmoid() * g.tanh()
     return o.sigmoid() * c.tanh(), c
+
+
+class _LstmCell(torch.autograd.Function):
+    """One sigmoid serves all four gates: tanh(x) = 2 sigmoid(2x) - 1, which is the faster."""
+
+    @staticmethod
+    def forward(ctx: Any, from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, ...]:
+        gates = precise(from_input + from_state)
+        i, f, s, o = gates.chunk(4, dim=1)
+        s.add_(s)
+        gates.sigmoid_()
+        new_c = torch.addcmul(f * c, i, s, value=2).sub_(i)
+        tanh = torch.add(new_c, new_c).sigmoid_()
+        tanh.add_(tanh).sub_(1)
+        ctx.save_for_backward(gates, c, tanh)
+        return o * tanh, new_c
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
+        (gates, c, tanh), (for_h, for_c) = ctx.saved_tensors, gradients
+        i, f, s, o = gates.chunk(4, dim=1)
+        for_c = _tanh_backward(for_h, tanh).mul_(o).add_(for_c)
+        for_i = torch.addcmul(-for_c, for_c, s, value=2)
+        parts = torch.cat([for_i, for_c * c, (for_c * i).mul_(4), for_h * tanh], 1)
+        for_gates = _sigmoid_backward(parts, gates)
+        return for_gates, for_gates, for_c.mul_(f)
 
 
 def additive_scores(keys: Tensor, queries: Tensor, w: Tensor, images: Groups) -> Tensor:
@@ -40,20 +71,21 @@ def additive_scores(keys: Tensor, queries: Tensor, w: Tensor, images: Groups) ->
         return precise(torch.tanh(images.broadcast(keys) + queries[:, None]) @ w)
     if images.index is None and not torch.is_grad_enabled():
         return _scores_in_cache(keys, images.pad(queries), w).flatten(0, 1)
-    owners = images.broadcast(torch.arange(images.count))
-    return _AdditiveScores.apply(keys, queries.to(keys.dtype), w, owners)
+    return _AdditiveScores.apply(keys, queries.to(keys.dtype), w, images.owners)
 
 
-def _finish_scores(sums: Tensor, w: Tensor) -> Tensor:
-    # tanh(x) = 2 sigmoid(2x) - 1, and a CPU's sigmoid is several times faster than its tanh.
-    tanh = sums.mul_(2).sigmoid_().sub_(0.5)
-    return 2 * precise(tanh @ w.to(sums.dtype))
+def _finish_scores(doubled: Tensor, w: Tensor) -> Tensor:
+    """w . tanh(x) = 2 w . sigmoid(2x) - sum(w). The argument is left holding that sigmoid."""
+    sigmoid, w = doubled.sigmoid_(), w.to(doubled.dtype)
+    if sigmoid.element_size() < 4:  # with so few bits, the two terms must cancel before the sum
+        return 2 * precise((sigmoid - 0.5) @ w)
+    return torch.add(-w.sum(), sigmoid @ w, alpha=2)
 
 
 def _scores_in_cache(keys: Tensor, queries: Tensor, w: Tensor) -> Tensor:
     at_once = max(1, CACHED_ELEMENTS // (keys[0].numel() * queries.shape[1]))
-    chunks = zip(keys.split(at_once), queries.split(at_once), strict=True)
-    return torch.cat([_finish_scores(k[:, None] + q[:, :, None], w) for k, q in chunks])
+    chunks = zip(keys.split(at_once), (2 * queries).split(at_once), strict=True)
+    return torch.cat([_finish_scores(q[:, :, None].add(k[:, None], alpha=2), w) for k, q in chunks])
 
 
 class _AdditiveScores(torch.autograd.Function):
@@ -61,21 +93,22 @@ class _AdditiveScores(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, keys: Tensor, queries: Tensor, w: Tensor, owners: Tensor) -> Tensor:
-        half_tanh = keys.index_select(0, owners).add_(queries[:, None])
-        scores = _finish_scores(half_tanh, w)
-        ctx.save_for_backward(half_tanh, w, owners)
+        sigmoid = keys.index_select(0, owners)
+        scores = _finish_scores(torch.add(2 * queries[:, None], sigmoid, alpha=2, out=sigmoid), w)
+        ctx.save_for_backward(sigmoid, w, owners)
         ctx.images = len(keys)
         return scores
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        half_tanh, w, owners = ctx.saved_tensors
-        gradient = gradients[0].to(half_tanh.dtype)
-        for_w = 2 * (gradient.flatten()[None] @ half_tanh.flatten(0, 1))[0]
-        # (1 - tanh^2) * gradient; w is the same for every item, so it multiplies the sums.
-        slope = (half_tanh * half_tanh).sub_(0.25).mul_(-4 * gradient[:, :, None])
-        for_keys = slope.new_zeros(ctx.images, *slope.shape[1:]).index_add_(0, owners, slope)
-        scale = w.to(slope.dtype)
+        sigmoid, w, owners = ctx.saved_tensors
+        gradient = gradients[0].to(sigmoid.dtype)
+        for_w = 2 * (gradient.reshape(1, -1) @ sigmoid.flatten(0, 1))[0] - gradient.sum()
+        # w is the same for every item, so it multiplies the sums.
+        slope = _sigmoid_backward(gradient[:, :, None], sigmoid)
+        for_keys = slope.new_zeros(ctx.images, *slope.shape[1:])
+        for_keys.flatten(1).index_add_(0, owners, slope.flatten(1))
+        scale = 4 * w.to(slope.dtype)
         return for_keys.mul_(scale), slope.sum(1).mul_(scale), for_w, None
 
 
@@ -120,3 +153,15 @@ class _TokenLosses(torch.autograd.Function):
             error -= ctx.smoothing / error.shape[1]
         error.scatter_add_(1, targets[:, None], error.new_full((len(error), 1), ctx.smoothing - 1))
         return error.mul_(gradients[0][:, None]), None, None
+
+
+class Dropout(torch.nn.Dropout):
+    """A CPU draws slowly, so each random number decides four values, with 16 bits for each."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training or not self.p or input.is_cuda or is_plain():
+            return super().forward(input)
+        numbers = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        dropped = min(round(self.p * 2**16), 2**16 - 1)
+        draws = numbers.view(torch.int16)[: input.numel()].view(input.shape).float()
+        return input * draws.ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped)).to(input.dtype)

@@ -2,13 +2,13 @@
 
 Autograd would build a weight-sized gradient at every step and add them up. Here each step only
 records its input and its output's gradient, and one large product at the end gives the sum. On a
-CPU the products go to oneDNN with the weight packed once, since the default BLAS repacks it for
-every call and leaves AVX-512 unused on some processors.
+CPU a large weight is packed for oneDNN once in each direction, where MKL repacks it for every call.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -22,8 +22,10 @@ HAS_ONEDNN = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 )
-# Below this many weights, setting a oneDNN kernel up costs more than it saves.
-ONEDNN_FROM = 2**14
+# Below this many weights MKL is the faster (docs/performance.md). With AVX-512, which MKL leaves
+# unused on AMD's processors, oneDNN wins sooner, and for gradients that are needed only once.
+WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
+ONEDNN_FROM = 2**14 if WIDE_VECTORS else 2**18
 TYPICAL_ROWS = 100
 
 Product = Callable[[Tensor], Tensor]
@@ -43,7 +45,7 @@ def fixed_weights() -> Iterator[None]:
 
 class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
-        if self.weight.is_cuda:
+        if self.weight.is_cuda or self.weight.numel() < ONEDNN_FROM:
             return super().forward(input)
         return self._product(often=False)(input)
 
@@ -62,11 +64,15 @@ class Linear(nn.Linear):
         if not torch.is_grad_enabled():
             return weights.forward
         link = _SumOverCalls.apply(self.weight, self.bias, weights)
-        return lambda x: _OneCall.apply(x.to(weights.dtype), link, weights)
+        return partial(weights.recorded, link)
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def _packed(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, TYPICAL_ROWS)
 
 
 class _Weights:
@@ -85,17 +91,30 @@ class _Weights:
             and self.dtype == torch.float32
             and self.weight.numel() >= ONEDNN_FROM
         )
-        self.packed = self.weight
-        if self.onednn and pack:
-            self.packed = torch.ops.mkldnn._reorder_linear_weight(self.weight, TYPICAL_ROWS)
+        self.pack = pack and self.onednn
+        self.packed = _packed(self.weight) if self.pack else self.weight
         self.calls: list[tuple[Tensor, Tensor]] = []
 
     def forward(self, x: Tensor) -> Tensor:
         linear = _onednn if self.onednn else nn.functional.linear
-        return linear(x.to(self.dtype), self.packed, self.bias)
+        return linear(x if x.dtype == self.dtype else x.to(self.dtype), self.packed, self.bias)
+
+    @cached_property
+    def transposed(self) -> Tensor:
+        return _packed(self.weight.t())
+
+    def for_input(self, gradient: Tensor) -> Tensor:
+        return (
+            _onednn(gradient, self.transposed) if self.pack else self.times(gradient, self.weight)
+        )
 
     def times(self, left: Tensor, right: Tensor) -> Tensor:
-        return _onednn(left, right.t()) if self.onednn else left @ right
+        return _onednn(left, right.t()) if self.onednn and WIDE_VECTORS else left @ right
+
+    def recorded(self, link: Tensor, x: Tensor) -> Tensor:
+        if self.pack and self.bias is None and not x.requires_grad and not x.any():
+            return x.new_zeros(*x.shape[:-1], len(self.weight))  # the state before the first word
+        return _OneCall.apply(x if x.dtype == self.dtype else x.to(self.dtype), link, self)
 
 
 class _OneCall(torch.autograd.Function):
@@ -107,12 +126,9 @@ class _OneCall(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, None, None]:
-        (x,), weights = ctx.saved_tensors, ctx.weights
-        gradient = gradients[0].reshape(-1, gradients[0].shape[-1])
-        weights.calls.append((x.detach().reshape(-1, x.shape[-1]), gradient))
-        if not ctx.needs_input_grad[0]:
-            return None, None, None
-        return weights.times(gradient, weights.weight).view(x.shape), None, None
+        (x,), (gradient,), weights = ctx.saved_tensors, gradients, ctx.weights
+        weights.calls.append((x, gradient))
+        return weights.for_input(gradient) if ctx.needs_input_grad[0] else None, None, None
 
 
 class _SumOverCalls(torch.autograd.Function):
@@ -129,5 +145,6 @@ class _SumOverCalls(torch.autograd.Function):
         weights = ctx.weights
         calls, weights.calls = weights.calls, []
         x, gradient = calls[0] if len(calls) == 1 else map(torch.cat, zip(*calls, strict=True))
+        x, gradient = x.detach().flatten(0, -2), gradient.flatten(0, -2)
         bias_gradient = None if weights.bias is None else gradient.sum(0)
         return weights.times(gradient.t(), x), bias_gradient, None

@@ -28,6 +28,12 @@ class Groups:
     index: Tensor | None = None
     real: Tensor | None = None  # [n]: false for padding; None if there is none
 
+    @property
+    def owners(self) -> Tensor:
+        """[n]: each item's group."""
+        index = torch.arange(self.count * self.width) if self.index is None else self.index
+        return index // self.width
+
     def pad(self, items: Tensor) -> Tensor:
         """[n, ...] -> [count, width, ...], with zeros where there is no item."""
         if self.index is not None:
@@ -44,7 +50,7 @@ class Groups:
         """[count, ...] -> [n, ...]: each item gets its group's value."""
         if self.index is None:
             return self.unpad(per_group.unsqueeze(1).expand(-1, self.width, *per_group.shape[1:]))
-        return per_group.index_select(0, self.index // self.width)
+        return per_group.index_select(0, self.owners)
 
     def total(self, items: Tensor) -> Tensor:
         """[n, ...] -> [count, ...], without the padding."""
