@@ -69,7 +69,10 @@ class SelfCritical(Objective):
 
     def forward(self, batch: Batch) -> Tensors:
         memory = self.model.eval().encode(batch.features)
-        return self.loss(batch, self.draw(memory).cpu(), memory)
+        drawn = self.draw(memory).cpu()
+        # A caller's autocast may have cached copies of the weights that carry no gradient.
+        torch.clear_autocast_cache()
+        return self.loss(batch, drawn, memory)
 
     def draw(self, features: Features | Memory, static: bool = False) -> Tensor:
         samples, length = self.settings.samples, self.settings.validation.max_length
