@@ -33,7 +33,7 @@ run:
 variants:
   # Xu et al., "Show, Attend and Tell"
   soft:
-    model: {family: show_attend_tell, attention: soft, doubly_stochastic: 0.33}
+    model: {family: show_attend_tell, attention: soft}
   hard:
     extends: soft
     model: {attention: hard, doubly_stochastic: 0}
@@ -64,6 +64,12 @@ variants:
   updown_arnet_sentinel:
     extends: updown
     model: {arnet: attention, sentinel: true}
+  updown_arnet_both:
+    extends: updown
+    model: {arnet: both}
+  updown_grid:
+    extends: updown
+    features: grid
   updown_saliency:
     extends: updown
     model: {saliency: true}
@@ -80,10 +86,17 @@ variants:
 report:
   ablation:
     baseline: updown
-    rows: [updown_arnet, updown_sentinel, updown_one_layer, updown_arnet_sentinel, updown_saliency]
+    rows:
+      - updown_arnet
+      - updown_sentinel
+      - updown_one_layer
+      - updown_arnet_sentinel
+      - updown_arnet_both
+      - updown_saliency
   pairs:
     - {variant: soft, against: no_attention}
     - {variant: hard, against: soft}
     - {variant: adaptive, against: spatial}
+    - {variant: updown, against: updown_grid}
     - {variant: updown_scst, against: updown}
     - {variant: transformer_sca, against: transformer}

@@ -23,11 +23,15 @@ def grid_boxes(rows, columns):
     return np.array(cells) / (columns, rows, columns, rows)
 
 
-def write_score(folder, variant, cider, seed=0, signature=SIGNATURE, split="test", **training):
+def write_score(
+    folder, variant, cider, seed=0, signature=SIGNATURE, split="test", nats=None, **training
+):
     """A score file with these per-image CIDErs, and the same BLEU and ROUGE-L as any other."""
     images = len(cider)
     bleu = np.tile([10, 10, 8, 5, 3, 2], (images, 1))
     statistics = ImageStatistics(bleu, np.full(images, 0.5), np.array(cider, float))
+    if nats is not None:
+        statistics.rows["perplexity"] = np.column_stack([nats, np.ones(images)])
     scores = statistics.corpus() | {"CIDEr_shuffled": 0.05}
     path = folder / f"{variant}.seed{seed}.json"
     ids = list(range(images))

@@ -143,6 +143,7 @@ ATTRIBUTES: dict[str, dict[str, Any]] = {
         "share": "broadcast",
         "spread": "pad",
     },
+    "report.estimates.Mean": {"by_image": property(lambda own: own.terms[0])},
     "report.study.Variant": {"training": "score"},
     "training.distributed.ProcessGroup": {"leads": "is_rank_zero"},
     "training.loop.Job": {"team": "group"},

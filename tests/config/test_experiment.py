@@ -223,3 +223,22 @@ def test_only_code_that_decides_a_model_retrains_it(file, old, new, rerun, tmp_p
     (copy / file).write_text(text.replace(old, new, 1))
     monkeypatch.setattr(digest, "PACKAGE", copy)
     assert {f for f, own in before.items() if code(f) != own} == rerun
+
+
+@pytest.mark.parametrize("preset", ["tiny", "small", "paper"])
+def test_epochs_are_chosen_with_the_decoder_that_the_test_uses(preset):
+    for variant in toy.experiment({"preset": preset}).variants.values():
+        assert variant.recipe.training.validation == variant.decoding
+
+
+def test_the_lstms_of_the_study_share_their_sizes_and_training():
+    experiment = toy.experiment(packaged("flickr8k"))
+    recipes = [
+        experiment.trained(v).recipe for v in toy.VARIANTS if not experiment.trained(v).parent
+    ]
+    sizes = {"hidden_size", "word_size", "attention_size", "dropout", "input_dropout"}
+    lstms = [recipe for recipe in recipes if recipe.model.family != "transformer"]
+    assert len(lstms) == 11
+    assert (
+        len({(*sorted(r.model.model_dump(include=sizes).items()), r.training) for r in lstms}) == 1
+    )

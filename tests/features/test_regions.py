@@ -13,7 +13,7 @@ from attncap.config.features import RegionSettings
 from attncap.data.images import load_image
 from attncap.features.extractor import build_extractor
 from attncap.features.hub import transformers_folder
-from attncap.features.pooling import pool_boxes
+from attncap.features.pooling import pool_boxes, tiles
 
 DETR = RegionSettings(backbone=EXACT_GRID, detector_size=128, precision="fp32")
 
@@ -104,3 +104,29 @@ def test_detr_recalls_the_large_objects_of_real_photos():
     recall = coco_recall(photos=int(os.environ.get("ATTNCAP_RECALL_PHOTOS", 20)))
     print(f"recall {recall:.3f}")
     assert recall > 0.75
+
+
+def test_tiles_cover_what_the_detector_leaves_and_small_boxes_go():
+    plain = RegionSettings(backbone=EXACT_GRID, detector_size=128, count=100)
+    covering = plain.model_copy(update={"tiles": 5, "min_area": 0.05})
+    before, after = (extractor_for(own)([picture(0)])[0] for own in (plain, covering))
+    is_large = (before.box_shares[:, 2:] - before.box_shares[:, :2]).prod(1) >= 0.05
+    assert 0 < is_large.sum() < before.count
+    # The first tile is the whole image, which the detector may have found too.
+    start = np.flatnonzero((after.box_shares == (0, 0, 1, 1)).all(1))[-1]
+    detected, filling = np.split(after.box_shares, [start])
+    np.testing.assert_allclose(filling, tiles(100 - start), atol=1e-6)
+    assert (detected[:, 2:] - detected[:, :2]).prod(1).min() >= 0.05
+    np.testing.assert_allclose(detected[:5], before.box_shares[is_large][:5], atol=1e-6)
+
+
+def test_a_smaller_stride_samples_the_same_map_more_densely():
+    coarse, fine = (
+        extractor_for(EXACT_GRID.model_copy(update={"stride": stride, "precision": "fp32"}))(
+            [picture(0)]
+        )[0]
+        for stride in (None, 16)
+    )
+    assert fine.grid == tuple(2 * side for side in coarse.grid)
+    every_other = fine.values.reshape(*fine.grid, -1)[::2, ::2].reshape(coarse.values.shape)
+    np.testing.assert_allclose(every_other, coarse.values, atol=5e-3)

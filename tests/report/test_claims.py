@@ -10,7 +10,7 @@ from attncap.data.scenes import Shape
 from attncap.errors import InputError
 from attncap.report.claim_tables import claim_results
 from attncap.report.claims import judge, measure_grounding, measure_relations, measure_sentinel
-from attncap.report.estimates import Mean, estimate, proportion
+from attncap.report.estimates import Mean, estimate, finding, proportion
 from attncap.report.outputs import claim_plot_files, claim_table_files
 from attncap.stages import report
 
@@ -59,22 +59,22 @@ def test_grounding_weighs_overlapping_regions_by_their_own_area():
 
 
 @pytest.mark.parametrize(
-    ("weights", "finding"),
+    ("weights", "expected"),
     [
         ([0, 1, 0, 0], "holds"),
-        ([0.25] * 4, "within noise"),
+        ([0.25] * 4, "undecided"),
         ([0, 0, 1, 0], "the opposite"),
         ([0, 0.3, 0, 0.7], "any shape"),
     ],
 )
-def test_a_claim_that_fails_is_reported_as_failing(weights, finding):
-    records = [attention("a blue square", weights, image) for image in range(10)]
+def test_a_claim_that_fails_is_reported_as_failing(weights, expected):
+    records = [attention("a blue square", weights, image) for image in range(10)] * 2
     claims = {
         "sentinel": {},
         "grounding": {"model": measure_grounding(records, TRUTH, 100)},
         "relations": {"variants": {}, "layout": None},
     }
-    assert claim_results(claims)[0].tables[0].rows[0][-1].text == finding
+    assert claim_results(claims)[0].tables[0].rows[0][-1].text == expected
 
 
 @pytest.mark.parametrize(
@@ -113,6 +113,24 @@ def test_wrong_shapes_do_not_count_against_relations():
     assert (sca["share"]["value"], sca["chance"]) == (1, 0.25)
     difference = found["layout"]["difference"]
     assert 0.3 < difference["low"] < difference["value"] == 0.5 < difference["high"] < 0.7
+
+
+@pytest.mark.parametrize(
+    ("gaps", "expected"),
+    [
+        ([0.2], "undecided; holds in this run"),
+        ([0.2, 0.21, 0.19], "holds"),
+        ([0.4, 0.3, -0.1], "undecided"),
+    ],
+)
+def test_a_claim_counts_seeds(gaps, expected):
+    records = [
+        attention("a dog", 0, image, sentinel=np.array([0.5 + gap, 0.5]))
+        for gap in gaps
+        for image in range(30)
+    ]
+    found = measure_sentinel(records, ClaimSettings(), 500)["difference"]
+    assert (found["value"], finding(found)) == (pytest.approx(0.2), expected)
 
 
 def mean_of(values, repeats=1):

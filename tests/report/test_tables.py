@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import subprocess
 import sys
 
@@ -39,7 +40,14 @@ def test_a_row_is_the_mean_over_seeds_in_the_order_given(tmp_path):
     files = run([*scores, write_score(tmp_path, "a", BASE)], tmp_path)
     table = rows(files["comparison.csv"])
     assert list(table) == ["z", "a"]
-    assert list(table["z"]) == ["variant", *columns(), "CIDEr_shuffled", "seeds"]
+    assert list(table["z"]) == [
+        "variant",
+        *columns(),
+        "CIDEr_shuffled",
+        "seeds",
+        "perplexity",
+        "grounding",
+    ]
     keys = "CIDEr", "Bleu_1", "METEOR", "CIDEr_shuffled"
     assert [table["z"][key] for key in keys] == ["0.600000", "0.800000", "", "0.050000"]
     assert "| 60.0 ±10.0 |" in files["comparison.md"]
@@ -104,7 +112,13 @@ def test_the_ablation_says_which_differences_are_real(tmp_path):
     assert "| **60.0** | 2.34 M | 10.5 min |" in files["ablation.md"]
     assert "<ins>50.2</ins>" in files["ablation.md"]
     assert r"\underline{50.2}" in files["ablation.tex"]
-    assert "| −10.0† | worse | one seed each |" in files["ablation.md"]
+    assert re.search(r"\| c \| −10.0† \| −11.\d to −8.\d \| undecided \|", files["ablation.md"])
+    (leader,) = rows(files["leader.csv"]).values()
+    assert (leader["variant"], leader["against"], leader["CIDEr_difference"]) == (
+        "other",
+        "a",
+        "0.100000",
+    )
     (pair,) = rows(files["pairs.csv"]).values()
     assert (pair["against"], pair["CIDEr_difference"]) == ("b", "0.098000")
 
@@ -119,12 +133,47 @@ def test_a_difference_that_passes_alone_fails_after_holm(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("spread", "expected"), [(0.1, "† | better | within noise"), (0.001, "‡ | better | better")]
+    ("spread", "expected"), [(0.1, r"† \|.*?\| undecided"), (0.001, r"‡ \|.*?\| better")]
 )
 def test_seeds_that_disagree_withhold_the_stronger_verdict(tmp_path, spread, expected):
     scores = [write_score(tmp_path, "base", BASE + spread * (s - 1), s) for s in range(3)]
     scores.append(write_score(tmp_path, "a", BASE + 0.1 + WOBBLE))
-    assert f"| +10.0{expected} |" in run(scores, tmp_path)["ablation.md"]
+    assert re.search(rf"\| \+10.0{expected} \|", run(scores, tmp_path)["ablation.md"])
+
+
+def test_perplexity_is_judged_beside_cider_within_one_vocabulary(tmp_path):
+    shifts = {"base": 0, "a": -0.05, "b": 0, "c": -1}
+    scores = [
+        write_score(
+            tmp_path,
+            v,
+            BASE + WOBBLE * s / 50,
+            s,
+            nats=2 + BASE + shift + WOBBLE * (v == "b") / 9,
+            vocabulary=v == "c",
+        )
+        for v, shift in shifts.items()
+        for s in range(3)
+    ]
+    files = run(scores, tmp_path)
+    table = rows(files["ablation.csv"])
+    verdicts = {v: (table[v]["CIDEr_verdict"], table[v]["perplexity_verdict"]) for v in "abc"}
+    assert verdicts == {
+        "a": ("equivalent", "better"),
+        "b": ("equivalent",) * 2,
+        "c": ("equivalent", ""),
+    }
+    assert float(table["a"]["perplexity"]) == pytest.approx(np.exp(2.45), abs=1e-5)
+    assert rows(files["comparison.csv"])["c"]["perplexity"] == ""
+    assert "**11.59 ±0.00**" in files["ablation.md"]
+
+
+def test_a_child_is_set_against_the_very_runs_that_it_followed(tmp_path):
+    scores = [write_score(tmp_path, "b", BASE + 0.1 * seed, seed) for seed in range(4)]
+    for seed in range(3):
+        scores.append(write_score(tmp_path, "a", BASE + 0.101 * seed + 0.04, seed, follows="b"))
+    (pair,) = rows(run(scores, tmp_path)["pairs.csv"]).values()
+    assert (pair["CIDEr_difference"], pair["CIDEr_verdict"]) == ("0.041000", "better")
 
 
 def test_too_few_resamples_are_pointed_out(tmp_path):
@@ -163,7 +212,7 @@ def test_another_process_writes_the_same_bytes(tmp_path):
         {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
         for name in ("here", "there")
     )
-    assert len(here) == 13 and here == there
+    assert len(here) == 16 and here == there
 
 
 def test_rounding_ignores_the_last_bit_and_the_sign_of_zero():

@@ -22,7 +22,7 @@ from attncap.training.optimisation import learning_rate
 from attncap.training.step import Updater
 from attncap.training.validation import Validation
 
-SETTINGS = {"epochs": 3, "batch_images": 2}
+SETTINGS = {"epochs": 3, "batch_images": 2, "average_epochs": 1}
 
 
 class Killed(BaseException):
@@ -58,7 +58,7 @@ def script_scores(patch, scores):
 
     def validate(_, model):
         seen.append({name: value.numpy().copy() for name, value in model.state_dict().items()})
-        return dict.fromkeys(["Bleu_4", "CIDEr"], next(scores))
+        return dict.fromkeys(["Bleu_4", "CIDEr", "perplexity"], next(scores))
 
     patch.setattr(Validation, "__call__", validate)
     return seen
@@ -108,6 +108,26 @@ def test_a_checkpoint_of_other_settings_is_neither_used_nor_lost(data, tmp_path,
     checkpoint.write_bytes(checkpoint.read_bytes()[:500])
     with pytest.raises(InputError, match=r"checkpoint: the checkpoint is damaged"):
         fit(data, tmp_path / "model")
+
+
+def test_the_kept_weights_are_the_moving_average(data, tmp_path, monkeypatch):
+    steps, update = [], Updater.__call__
+
+    def recorded(self, batch, rate):
+        weight = self.objective.model.W_p.weight
+        steps.extend([] if steps else [weight.detach().clone()])
+        figures = update(self, batch, rate)
+        steps.append(weight.detach().clone())
+        return figures
+
+    monkeypatch.setattr(Updater, "__call__", recorded)
+    script_scores(monkeypatch, [0.1, 0.2, 0.3])
+    model = fit(data, tmp_path / "model", settings=SETTINGS | {"average_epochs": 0.5})
+    average = steps[0]
+    for step, weight in enumerate(steps[1:], 1):
+        average = average + (weight - average) / min(3, 1 + step / 5)
+    np.testing.assert_allclose(model.weights[0]["W_p.weight"], average, atol=1e-6)
+    assert not np.allclose(average, steps[-1], atol=1e-5)
 
 
 def test_seeds_decide_the_weights(data, tmp_path):
@@ -168,7 +188,7 @@ def test_validation_captions_do_not_depend_on_the_references(data):
     )
     assert first.captions(model) == second.captions(model)
     echoes = [
-        Example(e.id, e.file, e.split, [caption], [])
+        Example(e.id, e.file, e.split, [caption], [caption])
         for e, caption in zip(examples, first.captions(model), strict=True)
     ]
     assert Validation(echoes, source, vocabulary, DecodingSettings(), group)(model)["ROUGE_L"] == 1

@@ -21,7 +21,7 @@ defaults:
 variants:
   soft:
     features: vgg
-    model: {word_size: 512, hidden_size: 1800, attention_size: 512}
+    model: {word_size: 512, hidden_size: 1800, attention_size: 512, doubly_stochastic: 0.33}
     vocabulary: {min_count: 1, size: 10000}
     # The rate, the epochs and the patience are ours.
     training: {optimiser: adam, learning_rate: 4.0e-4, batch_images: 13, epochs: 30, stop_after: 5}

@@ -3,9 +3,13 @@
 
 features:
   grid: {kind: grid, network: resnet50.a1_in1k, image_size: 224}
-  regions: {kind: regions, source: detr}
+  # The same network's map, sampled twice as densely.
+  fine_grid: {kind: grid, network: resnet50.a1_in1k, image_size: 224, stride: 16}
+  # No box is under a cell of that map, and the image's quarters and ninths keep the background.
+  regions: {kind: regions, source: detr, backbone: fine_grid, tiles: 14, min_area: 0.005}
   saliency: {kind: saliency}
 
+# Every LSTM has these, so that two variants differ in one thing.
 defaults:
   model:
     hidden_size: 256
@@ -16,7 +20,7 @@ defaults:
     input_dropout: 0.2
     dropout: 0.3
   training:
-    epochs: 8
+    epochs: 10
     # A few hundred images get more epochs.
     min_steps: 400
     batch_images: 20
@@ -26,26 +30,28 @@ defaults:
     weight_decay: 0.01
     schedule: one_cycle
     clip_norm: 10
+    average_epochs: 1
     select_by: CIDEr
+    # Without length normalisation, CIDEr is 1 to 3 points lower.
+    validation: &decoding {beam: 3, length_normalisation: 0.7}
   self_critical:
     epochs: 4
     batch_images: 20
     learning_rate: 5.0e-5
     select_by: CIDEr
-  # Without length normalisation, CIDEr is 1 to 3 points lower.
-  decoding: {beam: 3, length_normalisation: 0.7}
+  decoding: *decoding
 
 variants:
   soft:
-    # `hard` gains 3 points from the last four epochs.
-    training: {epochs: 12}
+    # Xu et al.'s 0.33 is for 196 cells. On 49 it holds attention flat.
+    model: {doubly_stochastic: 0.08}
   updown_scst:
     # With 5 samples the baseline is too noisy to gain anything.
     training: {samples: 16, epochs: 6}
   transformer:
     # A third layer overfits ResNet-50's features.
     model: {encoder_layers: 1, decoder_layers: 2, inner_size: 512, dropout: 0.1}
-    training: {learning_rate: 1.0e-3}
+    training: {learning_rate: 1.0e-3, epochs: 8}
 
 compute:
   shards: 4

@@ -29,7 +29,6 @@ defaults:
     schedule: one_cycle
     clip_norm: 10
     select_by: CIDEr
-    validation: {beam: 1}
   self_critical:
     epochs: 1
     batch_images: 20
@@ -39,7 +38,7 @@ defaults:
 variants:
   soft:
     # All that it says passes through a layer of the words' size.
-    model: {word_size: 128}
+    model: {word_size: 128, doubly_stochastic: 0.027}  # 0.33 for 196 cells, scaled to 16
     training: {epochs: 6}
   transformer:
     training: {epochs: 3, learning_rate: 4.0e-3}

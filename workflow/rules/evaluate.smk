@@ -3,6 +3,7 @@ rule decode:
         model=MODEL,
         dataset=DATASET,
         features=lambda wildcards: shards(*EXPERIMENT.feature_sets(wildcards.variant)),
+        entities=[CONFIG.entities.expanduser()] if CONFIG.entities else [],
     output:
         captions=CAPTIONS,
         record=RUN_RECORD,
@@ -23,7 +24,7 @@ rule decode:
         code=lambda wildcards: model_code("decode", wildcards.variant),
     shell:
         "python3 -m attncap.stages decode.decode --model {input.model:q} --split {params.split}"
-        " --dataset {input.dataset:q} --features {input.features:q}"
+        " --dataset {input.dataset:q} --features {input.features:q} --entities {input.entities:q}"
         " --captions {output.captions:q} --run {output.record:q} --attention {output.attention:q}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
         " {PLUGINS} 2>&1 | tee {log:q} >&2"
@@ -48,12 +49,13 @@ rule score:
     params:
         split=CONFIG.evaluate_on,
         scorer=CONFIG.scorer,
+        follows=lambda wildcards: getattr(EXPERIMENT.variants[wildcards.variant], "parent", "") or "",
         metrics=lambda _: [metric.model_dump_json() for metric in EXPERIMENT.metrics],
         code=code_digest("score", None, *METRIC_FILES),
     shell:
         "python3 -m attncap.stages score.score --dataset {input.dataset:q} --split {params.split}"
         " --captions {input.captions:q} --run {input.record:q} --scorer {params.scorer}"
-        " --metrics {params.metrics:q}"
+        " --metrics {params.metrics:q} --follows {params.follows}"
         " --variant {wildcards.variant} --seed {wildcards.seed} --output {output:q}"
         " {PLUGINS} 2>&1 | tee {log:q} >&2"
 

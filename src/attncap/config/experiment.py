@@ -19,7 +19,7 @@ from attncap.config.checking import checked, merge, suggest
 from attncap.config.data import DatasetSettings, SourceName, SourceSettings
 from attncap.config.features import DEFAULT_SOURCES, FeatureSettings
 from attncap.config.files import read_config
-from attncap.config.metrics import MetricSettings, resolve_metrics
+from attncap.config.metrics import OF_MODELS, MetricSettings, resolve_metrics
 from attncap.config.plugins import load_plugins
 from attncap.config.registry import FAMILIES, SOURCES
 from attncap.config.report import ReportSettings
@@ -61,6 +61,7 @@ class Config(Preset):
     evaluate_on: Literal["test", "val"] = "test"
     scorer: Literal["auto", "official", "fast"] = "auto"
     metrics: list[Name] | dict[Name, Section | None] = Field(default_factory=list)
+    entities: Path | None = None  # Flickr30k Entities, to measure grounding
     report: ReportSettings = ReportSettings()
     tables_only: bool = False
 
@@ -132,7 +133,7 @@ def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
         checked(ComputeSettings, compute, "compute"),
         _resolve_features(merge(preset.features, config.features)),
         {name: resolver.resolve(name) for name in config.variants},
-        resolve_metrics(config.metrics),
+        resolve_metrics(config.metrics, OF_MODELS),
     )
     _check_names(config)
     for name, variant in experiment.variants.items():

@@ -7,6 +7,7 @@ from attncap.config.checking import checked
 from attncap.config.registry import METRICS, EntrySettings
 
 STANDARD = ("bleu", "meteor", "rouge", "cider")
+OF_MODELS = ("perplexity", "grounding")
 
 
 class MetricSettings(EntrySettings):
@@ -15,9 +16,11 @@ class MetricSettings(EntrySettings):
     name: str
 
 
-def resolve_metrics(further: Iterable[str] | Mapping[str, Any] = ()) -> list[MetricSettings]:
+def resolve_metrics(
+    further: Iterable[str] | Mapping[str, Any] = (), always: Iterable[str] = ()
+) -> list[MetricSettings]:
     """The standard metrics, then further ones: names, or names with their settings."""
-    chosen = dict.fromkeys([*STANDARD, *further]) | (
+    chosen = dict.fromkeys([*STANDARD, *always, *further]) | (
         dict(further) if isinstance(further, Mapping) else {}
     )
     return [

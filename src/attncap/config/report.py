@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from attncap.config.base import Name, Settings
 
@@ -32,10 +32,18 @@ class ClaimSettings(Settings):
     layout: PairSettings = PairSettings(variant="transformer_sca", against="transformer")
 
 
+class MarginSettings(Settings):
+    """Differences too small to matter. A pair shown to lie within one is equivalent."""
+
+    cider_points: PositiveFloat = 2
+    perplexity_percent: PositiveFloat = 1
+
+
 class ReportSettings(Settings):
     ablation: AblationSettings = AblationSettings()
     pairs: list[PairSettings] = Field(default_factory=list)
     claims: ClaimSettings = ClaimSettings()
+    margins: MarginSettings = MarginSettings()
     resamples: PositiveInt = 2000
     pictures: PositiveInt = 3
     gallery: PositiveInt = 12

@@ -40,6 +40,7 @@ class TrainingSettings(Settings):
     plateau_epochs: PositiveInt = 5
     plateau_factor: Annotated[float, Field(gt=0, lt=1)] = 0.75
     stop_after: PositiveInt | None = None
+    average_epochs: NonNegativeFloat = 0  # the span of the weights' moving average
 
     select_by: Literal["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"] = "Bleu_4"
     validation: DecodingSettings = DecodingSettings()

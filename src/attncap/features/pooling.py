@@ -1,15 +1,17 @@
 """Regions pooled from a backbone's map, in whatever boxes a source finds."""
 
+import itertools
 from abc import abstractmethod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from attncap.config.features import PooledRegionSettings
 from attncap.errors import ConfigError
 from attncap.features.extractor import Extractor, Prepared, build_extractor
-from attncap.features.grid import GridExtractor, to_pixels
+from attncap.features.grid import GridExtractor, cells, to_pixels
 from attncap.features.network import Network
 from attncap.features.store import ImageFeatures
 
@@ -43,6 +45,14 @@ class PooledRegions(Extractor):
             in_pixels = to_pixels(boxes.numpy(), image.size)
             features.append(ImageFeatures.padded(values, in_pixels, self.count, image.size))
         return features
+
+
+def tiles(count: int) -> Tensor:
+    """The whole image, then its tilings from coarse to fine."""
+    first = [(1, 1), (2, 2), (3, 3), (4, 4), (3, 1), (1, 3)]  # 36 boxes
+    tilings = itertools.chain(first, ((side, side) for side in itertools.count(5)))
+    boxes = itertools.chain.from_iterable(cells(*tiling) for tiling in tilings)
+    return torch.from_numpy(np.stack(list(itertools.islice(boxes, count)))).float()
 
 
 def pool_boxes(feature_map: Tensor, boxes: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from attncap.config.metrics import MetricSettings, resolve_metrics
 from attncap.data.tokens import spaced_tokens
@@ -33,6 +34,7 @@ def evaluate(
     metrics: Sequence[MetricSettings] = (),
     images: Sequence[Path] | None = None,
     cache: Path | None = None,
+    from_model: Mapping[str, Any] | None = None,
 ) -> list[Evaluation]:
     """Score each system's captions, one for each image in the references' order."""
     if len(references) == 1:
@@ -46,7 +48,7 @@ def evaluate(
     if not any(text.split() for texts in tokens for text in texts):
         raise InputError("the references hold no words, only punctuation or symbols")
     truth = References(references, tokens, not fast, images, cache)
-    given = [System(captions, to_tokens(captions)) for captions in systems]
+    given = [System(captions, to_tokens(captions), from_model or {}) for captions in systems]
     results = measure(metrics or resolve_metrics(), truth, given)
     return [
         Evaluation(

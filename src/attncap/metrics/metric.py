@@ -1,8 +1,8 @@
 """The interface of a metric: what each image adds, so that any sample of images can be scored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,6 +19,7 @@ class Column:
     label: str
     scale: float = 100  # what tables for people multiply a score by
     higher_is_better: bool = True
+    is_control: bool = False  # it explains another score, and is not compared between variants
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class System:
 
     written: Sequence[str]
     tokens: Sequence[str]
+    # By metric, the rows that only the model itself could give, when it decoded.
+    from_model: Mapping[str, Any] = field(default_factory=dict)
 
 
 Measured = tuple[dict[str, float], np.ndarray]  # scores by key, and a row for each image
@@ -57,7 +60,10 @@ class Metric(ABC):
 
     @classmethod
     def scores(cls, rows: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """[R, columns], where sample r holds image i `counts[r, i]` times. By default, means."""
+        """[R, columns], where sample r holds image i `counts[r, i]` times. By default, means.
+
+        NaN stands for a score that these rows cannot give.
+        """
         return counts @ rows.reshape(len(rows), -1) / counts.sum(1, keepdims=True)
 
     def measure(self, systems: Sequence[System]) -> Sequence[Measured | None]:
@@ -68,5 +74,17 @@ class Metric(ABC):
             if rows.shape[:1] != (images,) or not np.isfinite(rows).all():
                 raise InputError(f"{self.settings.name} must give a finite value for each image")
             (scores,) = self.scores(rows, np.ones((1, images))).tolist()
-            results.append((dict(zip(self.columns, scores, strict=True)), rows))
+            named = zip(self.columns, scores, strict=True)
+            results.append(({key: score for key, score in named if np.isfinite(score)}, rows))
         return results
+
+
+class ModelMetric(Metric):
+    """One that needs the model, and not only its captions."""
+
+    def per_image(self, system: System) -> ArrayLike:
+        return system.from_model[self.settings.name]
+
+    def measure(self, systems: Sequence[System]) -> Sequence[Measured | None]:
+        known = all(self.settings.name in system.from_model for system in systems)
+        return super().measure(systems) if known else [None] * len(systems)

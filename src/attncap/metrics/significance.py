@@ -4,7 +4,7 @@ A system is a sequence of `ImageStatistics`, one for each seed, all on the same 
 order. Its score is the mean over its seeds. docs/scoring.md gives the reasoning.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -42,12 +42,13 @@ class Difference:
     high: float
     p_value: float
     noise: Noise  # what the interval and `p_value` count; "none" for one image alone
-    borrowed_spread: bool  # one side has a single seed, and the other's spread stands in for it
+    borrowed_spread: bool  # one side has a single seed, and the other runs' spread stands in for it
     p_value_images: float  # counting images alone: do these very models differ?
+    p_equivalent: float = 1.0  # of the two one-sided tests against a margin, if one was given
 
 
 @dataclass(frozen=True)
-class _Runs:
+class Runs:
     """One metric of one system."""
 
     scores: np.ndarray  # [seeds]
@@ -57,20 +58,15 @@ class _Runs:
     def deviations(self) -> np.ndarray:
         return self.resampled - self.scores[:, None]
 
-    def seed_variance(self, chi_square_ratio: np.ndarray) -> np.ndarray:
-        """Draws of the variance between seeds that no larger test set would remove.
-
-        Seeds also differ by luck on single images. Resampling images counts that already.
-        """
-        luck = self.deviations.var(axis=0, ddof=1).mean()
-        return np.maximum(self.scores.var(ddof=1) * chi_square_ratio - luck, 0)
+    def __sub__(self, other: "Runs") -> "Runs":
+        return Runs(self.scores - other.scores, self.resampled - other.resampled)
 
 
 def intervals(seeds: Sequence[ImageStatistics], resamples: int = RESAMPLES) -> dict[str, Interval]:
     """Percentile bootstrap intervals for each metric that every seed has."""
     tail = (1 - CONFIDENCE) / 2
     found = {}
-    for metric, runs in _resample(seeds, resamples).items():
+    for metric, runs in resample(seeds, resamples).items():
         low, high = np.quantile(runs.resampled.mean(axis=0), [tail, 1 - tail]).tolist()
         spread = float(runs.scores.std(ddof=1)) if len(seeds) > 1 else None
         found[metric] = Interval(float(runs.scores.mean()), low, high, len(seeds), spread)
@@ -81,49 +77,88 @@ def paired_test(
     candidate: Sequence[ImageStatistics],
     baseline: Sequence[ImageStatistics],
     resamples: int = RESAMPLES,
+    pool: Sequence[Sequence[ImageStatistics]] = (),
+    follows: bool = False,
+    margins: Mapping[str, float] | None = None,
 ) -> dict[str, Difference]:
-    """Test each metric that both systems have, resampling the same images for both."""
+    """Test each metric that both systems have, resampling the same images for both.
+
+    The systems of `pool`, by default these two, tell how much seeds differ. With `follows`, each
+    of the candidate's runs went on from the baseline's run in the same place.
+    """
     images = _image_count([*candidate, *baseline])
-    ours, theirs = _resample(candidate, resamples), _resample(baseline, resamples)
-    random = np.random.RandomState(1)
-    shape = (_DRAWS_PER_RESAMPLE, resamples)
-
-    def chi_square_ratio(samples: int) -> np.ndarray:
-        """How many times larger than its estimate from `samples` values a variance may be."""
-        freedom = max(samples - 1, 1)
-        return freedom / random.chisquare(freedom, shape)
-
-    # Student's correction: the bootstrap alone is too sure of itself on a few dozen images.
-    widening = np.sqrt(chi_square_ratio(images) * images / max(images - 1, 1))
-    normal = random.standard_normal(shape)
-    fewer, more = sorted([len(candidate), len(baseline)])
-    ratios = [chi_square_ratio(more), chi_square_ratio(fewer)]
-
-    found = {}
-    for metric in [metric for metric in ours if metric in theirs]:
-        one, other = ours[metric], theirs[metric]
-        value = float(one.scores.mean() - other.scores.mean())
-        if images == 1:
-            found[metric] = Difference(value, value, value, 1.0, "none", False, 1.0)
-            continue
-        noise = image_noise = (one.deviations.mean(0) - other.deviations.mean(0)) * widening
-        if more > 1:
-            small, large = sorted([one, other], key=lambda runs: len(runs.scores))
-            known = large.seed_variance(ratios[0])
-            own = small.seed_variance(ratios[1]) if fewer > 1 else known
-            noise = image_noise + normal * np.sqrt(known / more + own / fewer)
-        margin = float(np.quantile(np.abs(noise), CONFIDENCE))
-        p_value, p_value_images = _p_value(value, noise), _p_value(value, image_noise)
-        found[metric] = Difference(
-            value,
-            value - margin,
-            value + margin,
-            max(p_value, p_value_images),
-            "images and seeds" if more > 1 else "images",
-            fewer == 1 < more,
-            p_value_images,
+    ours, theirs, *pooled = (resample(own, resamples) for own in (candidate, baseline, *pool))
+    return {
+        metric: difference(
+            ours[metric],
+            theirs[metric],
+            images,
+            [own[metric] for own in pooled if metric in own],
+            follows,
+            (margins or {}).get(metric),
         )
-    return found
+        for metric in ours
+        if metric in theirs
+    }
+
+
+def difference(
+    one: Runs,
+    other: Runs | None,
+    images: int,
+    pool: Sequence[Runs] = (),
+    follows: bool = False,
+    margin: float | None = None,
+) -> Difference:
+    """The mean of `one`, less that of `other` if there is one."""
+    sides = [one] if other is None else [one, other]
+    value = float(one.scores.mean() - (0 if other is None else other.scores.mean()))
+    if images == 1:
+        return Difference(value, value, value, 1.0, "none", False, 1.0)
+    random, shape = np.random.RandomState(1), (_DRAWS_PER_RESAMPLE, one.resampled.shape[1])
+    # Student's correction: the bootstrap alone is too sure of itself on a few dozen images.
+    widening = np.sqrt(images / random.chisquare(images - 1, shape))
+    deviations = one.deviations.mean(0) - (0 if other is None else other.deviations.mean(0))
+    image_noise, normal = deviations * widening, random.standard_normal(shape)
+    noises, for_one_run = [image_noise], _seed_variance(pool or sides, random, shape)
+    if for_one_run is not None:
+        variances = [for_one_run * sum(1 / len(side.scores) for side in sides)]
+        own = _seed_variance([one - other], random, shape) if follows and other else None
+        # Pairs cancel what a child inherits, but a few pairs say little of their own variance. The
+        # pool's is an upper bound, so the sharper of the two is taken, at Bonferroni's price.
+        variances += [] if own is None else [own / len(one.scores)]
+        noises = [image_noise + normal * np.sqrt(variance) for variance in variances]
+
+    def p_of(gap: float) -> float:
+        return min(1.0, len(noises) * min(_p_value(gap, noise) for noise in noises))
+
+    level = 1 - (1 - CONFIDENCE) / len(noises)
+    reach = min(float(np.quantile(np.abs(noise), level)) for noise in noises)
+    p_value_images, room = _p_value(value, image_noise), (margin or 0) - abs(value)
+    return Difference(
+        value,
+        value - reach,
+        value + reach,
+        max(p_of(value), p_value_images),
+        "images" if for_one_run is None else "images and seeds",
+        for_one_run is not None and any(len(side.scores) == 1 for side in sides),
+        p_value_images,
+        p_of(room) / 2 if room > 0 else 1.0,
+    )
+
+
+def _seed_variance(
+    pool: Sequence[Runs], random: np.random.RandomState, shape: tuple[int, int]
+) -> np.ndarray | None:
+    """Draws of the variance between seeds that no larger test set would remove.
+
+    Seeds also differ by luck on single images. Resampling images counts that already.
+    """
+    if not (freedom := sum(len(runs.scores) - 1 for runs in pool)):
+        return None
+    squares = sum(len(runs.scores) * runs.scores.var() for runs in pool)
+    luck = sum(len(runs.scores) * runs.deviations.var(axis=0).mean() for runs in pool)
+    return np.maximum(squares / random.chisquare(freedom, shape) - luck / freedom, 0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -134,6 +169,23 @@ def holm(p_values: Sequence[float]) -> list[float]:
         highest = max(highest, (len(p_values) - rank) * p_values[index])
         corrected[index] = min(highest, 1.0)
     return corrected
+
+
+def verdicts(family: Sequence[Difference], higher_is_better: bool = True) -> list[str]:
+    """Better, worse, equivalent or undecided. Without a second seed, nothing is decided."""
+    words, alpha = [], round(1 - CONFIDENCE, 9)
+    differing, equivalent = (
+        holm([d.p_value for d in family]),
+        holm([d.p_equivalent for d in family]),
+    )
+    for found, p_differing, p_equivalent in zip(family, differing, equivalent, strict=True):
+        if found.noise != "images and seeds" or min(p_differing, p_equivalent) >= alpha:
+            words.append("undecided")
+        elif p_differing < alpha:
+            words.append("better" if (found.value > 0) == higher_is_better else "worse")
+        else:
+            words.append("equivalent")
+    return words
 
 
 def _p_value(difference: float, noise: np.ndarray) -> float:
@@ -150,18 +202,26 @@ def _image_count(runs: Sequence[ImageStatistics]) -> int:
     return sizes.pop()
 
 
-def _resample(seeds: Sequence[ImageStatistics], resamples: int) -> dict[str, _Runs]:
-    blocks = image_counts(_image_count(seeds), resamples)
-    scores = [run.corpus() for run in seeds]
-    drawn = [[run.resampled(block) for block in blocks] for run in seeds]
+def resample(seeds: Sequence[ImageStatistics], resamples: int) -> dict[str, Runs]:
+    _image_count(seeds)
+    runs = [_resampled(run, resamples) for run in seeds]
     return {
-        metric: _Runs(
-            np.array([corpus[metric] for corpus in scores]),
-            np.array([np.concatenate([part[metric] for part in parts]) for parts in drawn]),
+        metric: Runs(
+            *(np.concatenate(parts) for parts in zip(*(run[metric] for run in runs), strict=True))
         )
-        for metric in scores[0]
-        if all(metric in corpus for corpus in scores)
+        for metric in runs[0]
+        if all(metric in run for run in runs)
     }
+
+
+@lru_cache(maxsize=256)
+def _resampled(run: ImageStatistics, resamples: int) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    parts, found = [run.resampled(block) for block in image_counts(len(run), resamples)], {}
+    for metric, score in run.corpus().items():
+        # A resample may hold no image that counts towards this score.
+        drawn = np.nan_to_num(np.concatenate([part[metric] for part in parts]), nan=score)
+        found[metric] = np.array([score]), drawn[None]
+    return found
 
 
 @lru_cache(maxsize=1)

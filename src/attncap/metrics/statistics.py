@@ -22,7 +22,8 @@ class ImageStatistics:
         return len(next(iter(self.rows.values())))
 
     def corpus(self) -> dict[str, float]:
-        return {key: float(v[0]) for key, v in self.resampled(np.ones((1, len(self)))).items()}
+        scores = self.resampled(np.ones((1, len(self))))
+        return {key: float(score) for key, (score,) in scores.items() if np.isfinite(score)}
 
     def resampled(self, counts: np.ndarray) -> dict[str, np.ndarray]:
         """Each score on R samples, where sample r holds image i `counts[r, i]` times."""

@@ -107,4 +107,10 @@ def _joint_training(records: list[dict[str, Any]]) -> dict[str, Any]:
     if len(records) == 1:
         return records[0]
     totals = {key: sum(r.get(key, 0) for r in records) for key in ("parameters", "seconds")}
-    return records[0] | totals | {"best_epoch": None, "epochs": []}
+    tuned = any(map(is_self_critical, records))
+    return records[0] | totals | {"best_epoch": None, "epochs": [], "self_critical": tuned}
+
+
+def is_self_critical(record: dict[str, Any]) -> bool:
+    """Whether this model, or a member of this ensemble, was trained on a reward."""
+    return record.get("self_critical") or any("reward" in own for own in record.get("epochs", []))

@@ -4,8 +4,18 @@ from dataclasses import replace
 
 from attncap.metrics.statistics import columns
 from attncap.report.comparison import scale_note, score_cell, signature_notes
-from attncap.report.study import ALPHA, VERDICT_METRIC, Contrast, Study, Variant
-from attncap.report.table import MISSING, Cell, Result, Row, Table, fixed, points_cell
+from attncap.report.study import ALPHA, JUDGED, VERDICT_METRIC, Contrast, Study, Variant
+from attncap.report.table import (
+    MISSING,
+    Cell,
+    Result,
+    Row,
+    Table,
+    decimals,
+    fixed,
+    interval_cell,
+    points_cell,
+)
 
 TEST_COLUMNS = ("difference", "low", "high", "p", "p_holm", "p_holm_images")
 VERDICT_COLUMNS = ("verdict_images", "verdict_images_and_seeds")
@@ -14,7 +24,9 @@ SIGNS = {"none": "", "images": "†", "images and seeds": "‡"}
 
 def mark_best(column: list[Cell], scale: float = 100, highest: bool = True) -> list[Cell]:
     """Mark the best and second best figures as printed. All that tie share the mark."""
-    printed = [None if c.value is None else float(fixed(scale * c.value, 1)) for c in column]
+    printed = [
+        None if c.value is None else float(fixed(scale * c.value, decimals(scale))) for c in column
+    ]
     best, second, *_ = [*sorted({p for p in printed if p is not None}, reverse=highest), None, None]
     return [
         cell
@@ -25,7 +37,7 @@ def mark_best(column: list[Cell], scale: float = 100, highest: bool = True) -> l
 
 
 def verdicts(contrast: Contrast) -> tuple[str, str]:
-    """In words: against the noise of images, then against that of images and seeds."""
+    """For the CSV, in words: against the noise of images, then against that of images and seeds."""
     if contrast.noise == "none":
         return "too few images", "too few images"
     direction = "better" if contrast.differences[VERDICT_METRIC].value > 0 else "worse"
@@ -36,18 +48,27 @@ def verdicts(contrast: Contrast) -> tuple[str, str]:
     return over_images, direction if exceeded == "images and seeds" else "within noise"
 
 
-def _test_notes(contrasts: list[Contrast], resamples: int) -> list[str]:
-    tests = len(contrasts)
+def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
+    tests, resamples, margins = len(contrasts), study.settings.resamples, study.settings.margins
     notes = [
-        f"† Beyond the noise of images. ‡ Beyond that of images and seeds. Both mean p < {ALPHA} "
-        f"in a paired bootstrap test, after Holm's correction for the {tests} "
-        f"comparison{'s' * (tests != 1)} in that column.",
-        f"The last two columns judge {VERDICT_METRIC}, and name the noise that they count. "
-        "Images alone say whether these trained models differ; seeds say whether training again "
-        "would agree. “Within noise” does not show that two variants are equal.",
+        f"Better and worse mean p < {ALPHA} in a paired bootstrap test over images and seeds, "
+        f"after Holm's correction for the {tests} comparison{'s' * (tests != 1)} in that column. "
+        f"Equivalent means shown, in the same way, to lie within {margins.cider_points:g} CIDEr "
+        f"points or {margins.perplexity_percent:g}% of perplexity. Intervals are not corrected.",
+        "Differences are on the scale of the scores. ‡ Beyond the noise of images and seeds. "
+        "† Beyond that of images alone: these models differ, but training again might not agree.",
     ]
-    if any(contrast.differences[VERDICT_METRIC].borrowed_spread for contrast in contrasts):
-        notes.append("Where one side has a single seed, the other side's spread stands in for it.")
+    if any(contrast.noise == "images" for contrast in contrasts):
+        notes.append(
+            "No variant has a second seed, so the intervals count images alone and nothing is "
+            "decided. Set seeds: [1, 2, 3]."
+        )
+    else:
+        notes.append("The spread between seeds is pooled over all the variants.")
+    if paired := [contrast.pair.variant for contrast in contrasts if contrast.is_paired]:
+        notes.append(
+            f"Each run of {', '.join(paired)} is set against the run that it went on from."
+        )
     if tests / (resamples + 1) >= ALPHA:
         notes.append(
             f"{resamples:,} resamples are too few for any to pass. Raise report.resamples."
@@ -56,30 +77,40 @@ def _test_notes(contrasts: list[Contrast], resamples: int) -> list[str]:
 
 
 def _difference_table(title: str, contrasts: list[Contrast], study: Study, against: bool) -> Table:
-    def cell(contrast: Contrast, metric: str) -> Cell:
-        if metric not in contrast.differences:
-            return Cell(MISSING)
-        plain = points_cell(contrast.differences[metric].value, True, study.columns[metric].scale)
-        return replace(plain, text=plain.text + SIGNS[contrast.exceeds(metric)])
+    def cells(contrast: Contrast, metric: str) -> list[Cell]:
+        if not (found := contrast.differences.get(metric)):
+            return [Cell(MISSING)] * 2 * (metric in JUDGED) + [
+                Cell("" if metric in JUDGED else MISSING)
+            ]
+        scale = study.columns[metric].scale
+        plain = points_cell(found.value, True, scale)
+        signed = replace(plain, text=plain.text + SIGNS[contrast.exceeds(metric)])
+        if metric not in JUDGED:
+            return [signed]
+        interval = interval_cell(found.low, found.high, True, scale)
+        return [signed, interval, Cell(contrast.verdicts[metric])]
 
+    metrics = sorted(study.columns, key=lambda metric: metric not in JUDGED)
+    judging = ["95% interval", "Verdict"]
+    headings = (h for m in metrics for h in (study.columns[m].label, *judging * (m in JUDGED)))
     return Table(
         title,
-        ["Variant", *["Against"] * against, *study.labels, "Images", "Images and seeds"],
+        ["Variant", *["Against"] * against, *headings],
         [
             [
                 Cell(contrast.pair.variant),
                 *[Cell(contrast.pair.against)] * against,
-                *(cell(contrast, metric) for metric in study.columns),
-                *map(Cell, verdicts(contrast)),
+                *(cell for metric in metrics for cell in cells(contrast, metric)),
             ]
             for contrast in contrasts
         ],
-        _test_notes(contrasts, study.settings.resamples),
+        _test_notes(contrasts, study),
     )
 
 
 def _test_figures(contrast: Contrast) -> Row:
     row: Row = dict(zip(VERDICT_COLUMNS, verdicts(contrast), strict=True))
+    row |= {f"{metric}_verdict": word for metric, word in contrast.verdicts.items()}
     for metric, found in contrast.differences.items():
         corrected = contrast.corrected[metric], contrast.corrected_images[metric]
         values = found.value, found.low, found.high, found.p_value, *corrected
@@ -131,7 +162,7 @@ def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
             *notes,
         ],
     )
-    title = f"Differences from {baseline}, times 100"
+    title = f"Differences from {baseline}"
     differences = _difference_table(title, study.ablation, study, against=False)
     figures: list[Row] = []
     for variant in variants:
@@ -150,8 +181,16 @@ def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
     return Result("ablation", header, figures, [scores, differences])
 
 
+def _pairs(name: str, title: str, contrasts: list[Contrast], study: Study) -> Result:
+    table = _difference_table(title, contrasts, study, against=True)
+    figures = [contrast.pair.model_dump() | _test_figures(contrast) for contrast in contrasts]
+    return Result(name, ["variant", "against", *_test_columns()], figures, [table])
+
+
 def pairs(study: Study, dataset_name: str) -> Result:
-    title = f"Differences between pairs on {dataset_name}, times 100"
-    table = _difference_table(title, study.pairs, study, against=True)
-    figures = [contrast.pair.model_dump() | _test_figures(contrast) for contrast in study.pairs]
-    return Result("pairs", ["variant", "against", *_test_columns()], figures, [table])
+    return _pairs("pairs", f"Differences between pairs on {dataset_name}", study.pairs, study)
+
+
+def leader(study: Study, dataset_name: str) -> Result:
+    title = f"The leader against the runner-up on {dataset_name}"
+    return _pairs("leader", title, study.leader, study)

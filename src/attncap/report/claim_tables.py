@@ -4,6 +4,7 @@ from itertools import zip_longest
 from typing import Any
 
 from attncap.report.claims import OUTCOMES
+from attncap.report.estimates import finding
 from attncap.report.table import (
     Cell,
     Result,
@@ -17,17 +18,9 @@ from attncap.report.table import (
 )
 
 NOISE = (
-    "Intervals are 95%, by bootstrap over images, with seeds pooled. They leave out the noise "
-    "between training runs and are not corrected for the number of rows."
+    "Intervals are 95%, over images and seeds, and are not corrected for the number of rows. With "
+    "one seed they count images alone, which settles nothing about a design."
 )
-
-
-def _finding(difference: dict[str, Any]) -> str:
-    if difference["low"] is None:
-        return "too few cases"
-    if difference["low"] > 0:
-        return "holds"
-    return "the opposite" if difference["high"] < 0 else "within noise"
 
 
 def _with_interval(estimate: dict[str, Any], signed: bool = False) -> list[Cell]:
@@ -60,7 +53,7 @@ def _sentinel(variants: dict[str, Any]) -> Result:
                 points_cell(measured["function_words"]),
                 points_cell(measured["other_words"]),
                 *_with_interval(measured["difference"], signed=True),
-                Cell(_finding(measured["difference"])),
+                Cell(finding(measured["difference"])),
             ]
             for variant, measured in variants.items()
         ],
@@ -97,10 +90,10 @@ def _sentinel_words(variants: dict[str, Any]) -> Result:
 
 
 def _grounding(variants: dict[str, Any]) -> Result:
-    def finding(measured: dict[str, Any]) -> str:
-        overall = _finding(measured["over_uniform"])
-        specific = _finding(measured["over_other_shape"]) == "holds"
-        return "any shape" if overall == "holds" and not specific else overall
+    def verdict(measured: dict[str, Any]) -> str:
+        specific = "holds" in finding(measured["over_other_shape"])
+        overall = finding(measured["over_uniform"])
+        return overall if specific else overall.replace("holds", "any shape")
 
     table = Table(
         "Does it look at what it names? Share of attention inside the named shape (%)",
@@ -114,7 +107,7 @@ def _grounding(variants: dict[str, Any]) -> Result:
                 count_cell(measured["names"]),
                 *_with_interval(measured["named"]),
                 *(points_cell(measured[key]) for key in ("uniform", "other_shape", "ceiling")),
-                Cell(finding(measured)),
+                Cell(verdict(measured)),
             ]
             for variant, measured in variants.items()
         ],
@@ -134,8 +127,8 @@ def _relations(relations: dict[str, Any]) -> Result:
     notes = [
         "The share counts relations between two shapes that are in the picture. Chance is that of "
         "a relation picked at random for the same shapes. “No relation” counts captions.",
-        "Seeds are pooled. Intervals are 95% and count images alone: Wilson's for a share, and a "
-        "paired bootstrap for a difference.",
+        "Counts are over all seeds. A share's 95% interval is Wilson's, over images alone; "
+        "that of a difference is over images and seeds.",
     ]
     if layout := relations["layout"]:
         change = layout["difference"]
@@ -144,7 +137,7 @@ def _relations(relations: dict[str, Any]) -> Result:
             interval = interval_cell(change["low"], change["high"], signed=True).text
             figure = f"{points(change['value'], signed=True)} points ({interval}): "
         claim = f"{layout['variant']} describes layout better than {layout['against']}"
-        notes.insert(0, f"The claim “{claim}”: {figure}{_finding(change)}.")
+        notes.insert(0, f"The claim “{claim}”: {figure}{finding(change)}.")
     table = Table(
         "Are the stated relations true?",
         [

@@ -13,7 +13,8 @@ from attncap.data.attention import Attention, load_attention
 from attncap.data.dataset import ImageId, load_captions
 from attncap.data.scenes import COLOURS, OUTLINES, WORDINGS, Shape, load_truth, relations
 from attncap.errors import InputError
-from attncap.report.estimates import Mean, estimate, proportion
+from attncap.metrics.grounding import share_inside
+from attncap.report.estimates import Mean, estimate, proportion, with_runs
 from attncap.report.outputs import by_variant
 from attncap.util.files import check_format, read_json
 
@@ -34,10 +35,10 @@ def measure_sentinel(records: list[Attention], claim: ClaimSettings, resamples: 
     """The sentinel's mean weight for each frequent word, and for function words and the rest."""
     words: defaultdict[str, Mean] = defaultdict(Mean)
     function, other = Mean(), Mean()
-    for record in records:
+    for run, record in with_runs(records, lambda record: record.image_id):
         for word, weight in zip(record.words, record.extras["sentinel"], strict=True):
-            words[word].add(record.image_id, weight)
-            (function if word in FUNCTION_WORDS else other).add(record.image_id, weight)
+            words[word].add(record.image_id, weight, run)
+            (function if word in FUNCTION_WORDS else other).add(record.image_id, weight, run)
     commonest = sorted(words, key=lambda word: (-words[word].count, word))[: claim.words]
     frequent = [word for word in commonest if words[word].count >= claim.min_count]
     return {
@@ -65,10 +66,7 @@ def _names(words: list[str], shapes: list[Shape]) -> Iterator[tuple[int, Shape |
 
 
 def _share_inside(boxes: np.ndarray, shape: Shape) -> np.ndarray:
-    """The share of each slot's area that lies in the shape's box: [S]."""
-    sides = np.minimum(boxes[:, 2:], shape.box[2:]) - np.maximum(boxes[:, :2], shape.box[:2])
-    areas = (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    return sides.clip(min=0).prod(1) / areas.clip(min=1e-12)
+    return share_inside(boxes, np.array([shape.box]))
 
 
 def _shapes_of(image: ImageId, truth: Truth) -> list[Shape]:
@@ -80,7 +78,7 @@ def _shapes_of(image: ImageId, truth: Truth) -> list[Shape]:
 def measure_grounding(records: list[Attention], truth: Truth, resamples: int) -> dict:
     """Where attention lies while a shape's two words are said."""
     named, uniform, others, ceiling = Mean(), Mean(), Mean(), Mean()
-    for record in records:
+    for run, record in with_runs(records, lambda record: record.image_id):
         image, shapes = record.image_id, _shapes_of(record.image_id, truth)
         for start, shape in _names(record.words, shapes):
             weights = record.weights[start : start + 2].sum(0, dtype=np.float64)
@@ -89,12 +87,12 @@ def measure_grounding(records: list[Attention], truth: Truth, resamples: int) ->
             # Only what goes to the image counts, so that a sentinel does not lower the share.
             weights /= weights.sum()
             inside = _share_inside(record.boxes, shape)
-            named.add(image, weights @ inside)
-            uniform.add(image, inside.mean())
-            ceiling.add(image, inside.max())
+            named.add(image, weights @ inside, run)
+            uniform.add(image, inside.mean(), run)
+            ceiling.add(image, inside.max(), run)
             rest = [weights @ _share_inside(record.boxes, s) for s in shapes if s != shape]
             if rest:
-                others.add(image, float(np.mean(rest)))
+                others.add(image, float(np.mean(rest)), run)
     return {
         "names": named.count,
         "named": estimate(named, resamples),
@@ -123,12 +121,12 @@ def judge(caption: str, shapes: list[Shape]) -> Iterator[tuple[str, float]]:
 def _tally(captions: Captions, truth: Truth) -> tuple[Counter[str], Mean, Mean]:
     counts: Counter[str] = Counter()
     right, chance = Mean(), Mean()
-    for image, caption in captions:
+    for run, (image, caption) in with_runs(captions, lambda entry: entry[0]):
         for outcome, odds in list(judge(caption, _shapes_of(image, truth))) or [("no_relation", 0)]:
             counts[outcome] += 1
             if outcome in ("true", "false"):
-                right.add(image, outcome == "true")
-                chance.add(image, odds)
+                right.add(image, outcome == "true", run)
+                chance.add(image, odds, run)
     return counts, right, chance
 
 
@@ -146,7 +144,9 @@ def measure_relations(
         }
     pair, layout = claim.layout, None
     if pair.variant in shares and pair.against in shares:
-        difference = estimate(shares[pair.variant], resamples, minus=shares[pair.against])
+        difference = estimate(
+            shares[pair.variant], resamples, shares[pair.against], same_runs=False
+        )
         layout = {**pair.model_dump(), "difference": difference}
     return {"variants": variants, "layout": layout}
 
@@ -157,7 +157,7 @@ def measure(
     truth_file: Path | None,
     settings: ReportSettings,
 ) -> dict[str, Any]:
-    """Every claim that these files allow. A variant's seeds are pooled."""
+    """Every claim that these files allow."""
     truth = None if truth_file is None else load_truth(truth_file)
     claim, resamples = settings.claims, settings.resamples
     sentinel, grounding = {}, {}

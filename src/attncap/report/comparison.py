@@ -3,8 +3,10 @@
 import csv
 from importlib.resources import files
 
+from attncap.config.metrics import OF_MODELS
 from attncap.metrics.metric import Column
 from attncap.metrics.statistics import columns
+from attncap.report.estimates import finding
 from attncap.report.study import Study, Variant
 from attncap.report.table import (
     MISSING,
@@ -15,6 +17,7 @@ from attncap.report.table import (
     count_cell,
     interval_cell,
     points,
+    points_cell,
 )
 
 SPLITS = {"train": "training", "val": "validation", "test": "test"}
@@ -35,10 +38,12 @@ def score_cell(variant: Variant, key: str, scale: float = 100) -> Cell:
 def scale_note(study: Study, variants: list[Variant]) -> str:
     images = f"{study.images:,} {SPLITS[study.split]} image{'s' * (study.images != 1)}"
     note = f"Scores are times 100, on {images}. B-n is BLEU-n."
-    if others := [
-        f"{c.label} is times {c.scale:g}" for c in study.columns.values() if c.scale != 100
-    ]:
-        note += f" But {', '.join(others)}."
+    for column in study.columns.values():
+        if column.scale != 100:
+            scale = "not scaled" if column.scale == 1 else f"times {column.scale:g}"
+            note += f" {column.label} is {scale}."
+    if "perplexity" in study.columns and any(v.score("perplexity") is None for v in variants):
+        note += " Perplexity is empty for a self-critical model, and for another vocabulary."
     if any(len(variant.runs) > 1 for variant in variants):
         note += " With several seeds, a score is their mean ± their standard deviation."
     if any(variant.score("METEOR") is None for variant in variants):
@@ -90,6 +95,30 @@ def _published(dataset_name: str, keys: list[str]) -> tuple[list[list[Cell]], li
     return rows, notes + [XU_NOTE] * any(source.startswith("Xu") for source in sources)
 
 
+def _grounding(study: Study) -> list[Table]:
+    keys, rows = ["grounding", "grounding_uniform", "grounding_other", "region_recall"], []
+    for name, variant in study.variants.items():
+        if gain := study.against_zero(name, "grounding_gain"):
+            *shares, recall = (score_cell(variant, key) for key in keys)
+            interval = interval_cell(gain.low, gain.high, signed=True)
+            claim = Cell(finding({"low": gain.low, "high": gain.high, "seeds": len(variant.runs)}))
+            rows.append(
+                [Cell(name), *shares, points_cell(gain.value, True), interval, claim, recall]
+            )
+    header = ["Variant", "Grounding", "Uniform", "Other phrases", "Gain", "95% interval", "Claim"]
+    notes = [
+        "The share of attention inside people's boxes for a phrase of a reference, at its best "
+        "word (Flickr30k Entities, by Plummer et al.). Uniform is the boxes' area. Other phrases "
+        "is the share that the sentence's other phrases put in the same boxes.",
+        "Gain is a phrase's own share less the other phrases', where its sentence has any. Its "
+        "interval is over images and seeds. Recall is the share of people's boxes that a region "
+        "meets with an intersection over union of 0.5.",
+    ]
+    return [Table("Does it look at what it names? (%)", [*header, "Recall"], rows, notes)] * bool(
+        rows
+    )
+
+
 def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
     variants, shown = (
         list(study.variants.values()),
@@ -121,11 +150,18 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
         published,
     )
     figures: list[Row] = [
-        {"variant": v.name, **{key: v.score(key) for key in shown}, "seeds": len(v.runs)}
+        {
+            "variant": v.name,
+            **{key: v.score(key) for key in [*shown, *study.controls]},
+            "seeds": len(v.runs),
+        }
         for v in variants
     ]
     return Result(
-        "comparison", ["variant", *columns(), "CIDEr_shuffled", "seeds"], figures, [table]
+        "comparison",
+        ["variant", *columns(), "CIDEr_shuffled", "seeds", *OF_MODELS],
+        figures,
+        [table, *_grounding(study)],
     )
 
 

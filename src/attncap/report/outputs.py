@@ -16,6 +16,7 @@ def _in_every_format(names: list[str]) -> list[str]:
 
 def table_files(variants: list[str], settings: ReportSettings) -> list[str]:
     names = ["comparison", "intervals"]
+    names += ["leader"] if len(variants) > 1 else []
     names += ["ablation"] if settings.ablation_pairs(variants) else []
     names += ["pairs"] if settings.further_pairs(variants) else []
     return [*_in_every_format(names), "runs.csv"]

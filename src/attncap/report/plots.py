@@ -10,15 +10,15 @@ from matplotlib.ticker import MaxNLocator
 
 from attncap.report.comparison import SPLITS
 from attncap.report.figures import BLUE, GREY, INK, ORANGE, bar, figure, legend, mark, name_rows
-from attncap.report.study import Study, Variant
+from attncap.report.study import JUDGED, Study, Variant
 
 HEADLINE = ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
 CURVES_ACROSS = 5
-# By the noise that a difference is beyond: its label, colour and fill.
-FINDINGS = {
-    "none": ("within noise", GREY, "white"),
-    "images": ("beyond the noise of images", BLUE, BLUE),
-    "images and seeds": ("beyond the noise of images and seeds", ORANGE, ORANGE),
+VERDICT_LOOKS = {  # colour and fill
+    "better": (BLUE, BLUE),
+    "worse": (ORANGE, ORANGE),
+    "equivalent": (INK, INK),
+    "undecided": (GREY, "white"),
 }
 
 
@@ -95,25 +95,30 @@ def _learning_curves(study: Study, path: Path) -> None:
 
 
 def _differences(study: Study, path: Path) -> None:
-    contrasts, metrics = study.ablation + study.pairs, _headline(study)
-    title = (
-        "Differences times 100. Lines: uncorrected 95% intervals, with seeds if there are several. "
-        "Colours: after Holm's correction."
-    )
-    with figure(path, title, 11, 1.4 + 0.34 * len(contrasts)) as canvas:
-        panels = canvas.subplots(1, len(metrics), sharey=True)
+    contrasts, margins = study.ablation + study.pairs, study.settings.margins
+    metrics = [m for m in JUDGED if any(m in contrast.differences for contrast in contrasts)]
+    noise = "images and seeds" if contrasts[0].noise == "images and seeds" else "images alone"
+    title = f"Differences, with 95% intervals over {noise}"
+    with figure(path, title, 4 + 3 * len(metrics), 1.7 + 0.34 * len(contrasts)) as canvas:
+        (panels,) = canvas.subplots(1, len(metrics), sharey=True, squeeze=False)
         for axes, metric in zip(panels, metrics, strict=True):
+            is_cider = metric == "CIDEr"
+            margin = margins.cider_points if is_cider else margins.perplexity_percent
+            axes.axvspan(-margin, margin, color="#eef1f4", label="too small to matter")
             axes.axvline(0, color=INK, linewidth=0.8)
             for row, contrast in enumerate(contrasts):
-                if not (found := contrast.differences.get(metric)):
-                    continue
-                label, colour, fill = FINDINGS[contrast.exceeds(metric)]
-                axes.plot([100 * found.low, 100 * found.high], [row, row], color=colour)
-                axes.plot(100 * found.value, row, "o", color=colour, mfc=fill, label=label)
+                if found := contrast.differences.get(metric):
+                    base = 1 if is_cider else study.variants[contrast.pair.against].score(metric)
+                    low, value, high = (
+                        100 * x / (base or 1) for x in (found.low, found.value, found.high)
+                    )
+                    colour, fill = VERDICT_LOOKS[verdict := contrast.verdicts[metric]]
+                    axes.plot([low, high], [row, row], color=colour)
+                    axes.plot(value, row, "o", color=colour, mfc=fill, label=verdict)
             if study.ablation and study.pairs:
                 axes.axhline(len(study.ablation) - 0.5, color=GREY, linewidth=0.8, linestyle=":")
             name_rows(axes, [f"{c.pair.variant} − {c.pair.against}" for c in contrasts])
-            axes.set_title(study.columns[metric].label)
+            axes.set_title("CIDEr, in points" if is_cider else "Perplexity, in % (lower is better)")
         legend(canvas)
 
 

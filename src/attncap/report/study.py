@@ -16,15 +16,19 @@ from attncap.metrics.significance import (
     Difference,
     Interval,
     Noise,
+    difference,
     holm,
     intervals,
     paired_test,
+    resample,
+    verdicts,
 )
 from attncap.metrics.statistics import ImageStatistics, columns
 from attncap.report.runs import runs_table
 
-# One metric gets the verdict, since the best of seven would pass by luck too often.
+# One measure of captions gets a verdict, since the best of seven would pass by luck too often.
 VERDICT_METRIC = "CIDEr"
+JUDGED = (VERDICT_METRIC, "perplexity")
 ALPHA = round(1 - CONFIDENCE, 9)
 
 
@@ -59,6 +63,8 @@ class Contrast:
     # Holm's p-values by metric: counting images alone, and counting seeds too where there are any.
     corrected_images: dict[str, float] = field(default_factory=dict)
     corrected: dict[str, float] = field(default_factory=dict)
+    verdicts: dict[str, str] = field(default_factory=dict)  # for the metrics of JUDGED
+    is_paired: bool = False  # by seed, since the variant went on from the other's models
 
     @property
     def noise(self) -> Noise:
@@ -67,8 +73,17 @@ class Contrast:
     def exceeds(self, metric: str) -> Noise:
         """The widest noise that this difference is beyond."""
         if self.corrected[metric] < ALPHA:
-            return self.noise
+            return self.differences[metric].noise
         return "images" if self.corrected_images[metric] < ALPHA else "none"
+
+
+def _drop_other_vocabularies(records: list[ScoreRecord]) -> None:
+    """Fewer words make any caption likelier, so perplexity stays with the commonest vocabulary."""
+    measured = [record for record in records if "perplexity" in record.scores]
+    vocabularies = [record.training.get("vocabulary") for record in measured]
+    for record, own in zip(measured, vocabularies, strict=True):
+        if own != max(vocabularies, key=vocabularies.count):
+            del record.scores["perplexity"], record.per_image.rows["perplexity"]
 
 
 class Study:
@@ -90,6 +105,7 @@ class Study:
             if any(run.seed == record.seed for run in runs):
                 raise InputError(f"{path}: seed {record.seed} of {record.variant} is given twice")
             runs.append(record)
+        _drop_other_vocabularies([record for _, record in records])
         self.runs = table = runs_table(record for _, record in records)
         self.variants = {
             name: Variant(name, runs, table[table.variant == name])
@@ -98,7 +114,9 @@ class Study:
         # A score whose metric's plugin is absent is still shown, though it cannot be tested.
         known = columns(name for _, record in records for name in record.per_image.rows)
         keys = (key for _, record in records for key in record.scores if key != "CIDEr_shuffled")
-        self.columns = {key: known.get(key, Column(key)) for key in keys}
+        every = {key: known.get(key, Column(key)) for key in keys}
+        self.columns = {key: own for key, own in every.items() if not own.is_control}
+        self.controls = {key: own for key, own in every.items() if own.is_control}
         self.labels = [column.label for column in self.columns.values()]
 
     @cached_property
@@ -117,18 +135,51 @@ class Study:
     def pairs(self) -> list[Contrast]:
         return self._test(self.settings.further_pairs(list(self.variants)))
 
+    @cached_property
+    def leader(self) -> list[Contrast]:
+        """The best CIDEr against the next. A two-sided test allows for their being chosen so."""
+        names = sorted(self.variants, key=lambda v: -(self.variants[v].score(VERDICT_METRIC) or 0))
+        return self._test([PairSettings(variant=names[0], against=v) for v in names[1:2]])
+
+    def against_zero(self, name: str, metric: str) -> Difference | None:
+        """For a score that is itself a gain. Such gains differ too much in size to pool seeds."""
+        runs = resample(self.variants[name].per_image, self.settings.resamples).get(metric)
+        return None if runs is None else difference(runs, None, self.images)
+
+    def _contrast(self, pair: PairSettings) -> Contrast:
+        one, other = (self.variants[name] for name in (pair.variant, pair.against))
+        sides = one.per_image, other.per_image
+        parents = {run.seed: run.per_image for run in other.runs}
+        follows = all(
+            r.training.get("follows") == other.name and r.seed in parents for r in one.runs
+        )
+        if follows:
+            sides = sides[0], [parents[run.seed] for run in one.runs]
+        margins = {
+            VERDICT_METRIC: self.settings.margins.cider_points / 100,
+            "perplexity": self.settings.margins.perplexity_percent
+            / 100
+            * (other.score("perplexity") or 0),
+        }
+        pool = [variant.per_image for variant in self.variants.values()]
+        found = paired_test(*sides, self.settings.resamples, pool, follows, margins)
+        return Contrast(
+            pair, {k: v for k, v in found.items() if k in self.columns}, is_paired=follows
+        )
+
     def _test(self, pairs: list[PairSettings]) -> list[Contrast]:
         """Each metric's column of a table is one family for Holm's correction."""
-        contrasts = []
-        for pair in pairs:
-            sides = [self.variants[name].per_image for name in (pair.variant, pair.against)]
-            contrasts.append(
-                Contrast(pair, paired_test(sides[0], sides[1], self.settings.resamples))
-            )
-        for metric in self.columns:
+        contrasts = list(map(self._contrast, pairs))
+        for metric, column in self.columns.items():
             family = [contrast for contrast in contrasts if metric in contrast.differences]
-            images = holm([each.differences[metric].p_value_images for each in family])
-            overall = holm([each.differences[metric].p_value for each in family])
-            for contrast, p_images, p in zip(family, images, overall, strict=True):
+            found = [contrast.differences[metric] for contrast in family]
+            images = holm([each.p_value_images for each in found])
+            overall, words = (
+                holm([each.p_value for each in found]),
+                verdicts(found, column.higher_is_better),
+            )
+            for contrast, p_images, p, word in zip(family, images, overall, words, strict=True):
                 contrast.corrected_images[metric], contrast.corrected[metric] = p_images, p
+                if metric in JUDGED:
+                    contrast.verdicts[metric] = word
         return contrasts

@@ -63,9 +63,13 @@ def fixed(value: float, places: int, signed: bool = False) -> str:
     return f"{rounded:{'+' if signed and rounded else ''}.{places}f}"
 
 
+def decimals(scale: float) -> int:
+    return 1 if scale >= 100 else 2
+
+
 def points(share: float, signed: bool = False, scale: float = 100) -> str:
     """A figure of the 0-1 scale as papers print it."""
-    return fixed(scale * share, 1, signed).replace("-", "−")
+    return fixed(scale * share, decimals(scale), signed).replace("-", "−")
 
 
 def points_cell(share: float | None, signed: bool = False, scale: float = 100) -> Cell:

@@ -1,5 +1,6 @@
 """Captioning a split with a packaged model."""
 
+import hashlib
 from itertools import groupby
 from pathlib import Path
 
@@ -7,12 +8,15 @@ import torch
 
 from attncap.data.attention import save_attention
 from attncap.data.dataset import Dataset, Split
+from attncap.data.entities import read_entities
 from attncap.data.vocabulary import Vocabulary
 from attncap.errors import InputError
 from attncap.features.store import FeatureStore
 from attncap.inference.decoding import caption_images, in_batches, trace_attention
+from attncap.inference.references import read_references
+from attncap.metrics.grounding import grounding_row
 from attncap.models.building import load_decoders
-from attncap.models.file import Header, ModelFile
+from attncap.models.file import Header, ModelFile, is_self_critical
 from attncap.models.inputs import FeatureSource
 from attncap.util.files import write_json
 from attncap.util.runtime import job_device
@@ -29,6 +33,7 @@ def decode(
     run: Path,
     attention: Path,
     split: Split = "test",
+    entities: Path | None = None,
     threads: int = 1,
     device: str = "auto",
     jobs_per_gpu: int = 1,
@@ -38,9 +43,11 @@ def decode(
     `features` holds the shards of every feature set that the model reads, a folder for each.
     """
     torch.set_num_threads(threads)
-    ids = [example.id for example in Dataset.load(dataset).split(split)]
+    examples = Dataset.load(dataset).split(split)
+    ids = [example.id for example in examples]
     if not ids:
         raise InputError(f"{dataset}: the {split} split has no images")
+    phrases = read_entities(entities, examples) if entities else None
     file = ModelFile.load(model)
     header, vocabulary = file.header, Vocabulary(file.header.words)
     stores = [FeatureStore(list(own)) for _, own in groupby(features, lambda path: path.parent)]
@@ -56,9 +63,23 @@ def decode(
             records += trace_attention(
                 models[0], vocabulary, inputs, images, [by_id[image] for image in batch]
             )
+        readings = list(read_references(models, sources, examples, vocabulary))
 
+    from_model = {}
+    # Self-critical training gives up the likelihood for the reward.
+    if not is_self_critical(header.training):
+        from_model["perplexity"] = [[round(own.nats, 4), own.tokens] for own in readings]
+    if phrases:
+        from_model["grounding"] = [
+            grounding_row(own, reading.attention, record.boxes, record.grid is None)
+            for own, reading, record in zip(phrases, readings, records, strict=True)
+        ]
+    words = hashlib.sha256("\n".join(sorted(header.words)).encode()).hexdigest()[:8]
+    training = header.training | {"vocabulary": words}
     save_attention(attention, records)
-    write_json(run, {"signature": _signature(header), "training": header.training}, indent=1)
+    write_json(
+        run, {"signature": _signature(header), "training": training, "from_model": from_model}
+    )
     write_json(captions, [{"image_id": i, "caption": text} for i, text in by_id.items()], indent=0)
 
 

@@ -20,6 +20,7 @@ def _score_results(study: Study, dataset_name: str, notes: list[str] | None) -> 
         comparison.comparison(study, dataset_name, notes),
         comparison.interval_table(study),
         *([ablation.ablation(study, dataset_name, notes)] if study.ablation else []),
+        *([ablation.leader(study, dataset_name)] if study.leader else []),
         *([ablation.pairs(study, dataset_name)] if study.pairs else []),
     ]
 

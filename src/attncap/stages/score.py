@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any, Literal
 
-from attncap.config.metrics import MetricSettings
+from attncap.config.metrics import MetricSettings, resolve_metrics
 from attncap.data.dataset import Dataset, Example, Split, load_captions
 from attncap.errors import InputError
 from attncap.metrics.evaluation import evaluate, signature
@@ -27,6 +27,7 @@ def score(
     split: Split = "test",
     scorer: Literal["auto", "official", "fast"] = "auto",
     metrics: list[MetricSettings] | None = None,
+    follows: str | None = None,
 ) -> None:
     """Score the captions of a whole split, and write the score file that the tables read."""
     data = Dataset.load(dataset)
@@ -34,14 +35,16 @@ def score(
     if not examples:
         raise InputError(f"{dataset}: the {split} split has no images")
     texts = _captions_in_order(captions, examples)
-    details, training = _read_run(run)
+    details, training, from_model = _read_run(run)
+    training |= {"follows": follows} if follows else {}
     fast = scorer == "fast"
     if scorer == "auto" and find_java() is None:
         fast = True
         log.warning("No Java: the fast scorer leaves METEOR empty. For it, %s.", HOW_TO_GET_JAVA)
     references = [example.references for example in examples]
     photos = [data.image_path(example) for example in examples]
-    (result,) = evaluate(references, [texts], fast, metrics or (), photos, run.parent)
+    metrics = metrics or resolve_metrics(from_model.keys())
+    (result,) = evaluate(references, [texts], fast, metrics, photos, run.parent, from_model)
     signed = signature(references, fast, {"split": split, **details})
     ids = [example.id for example in examples]
     record = ScoreRecord(
@@ -60,9 +63,9 @@ def _captions_in_order(path: Path, examples: list[Example]) -> list[str]:
     return [found[i] for i in range(len(examples))]
 
 
-def _read_run(path: Path) -> tuple[dict[str, str], dict[str, Any]]:
+def _read_run(path: Path) -> tuple[dict[str, str], dict[str, Any], dict[str, Any]]:
     stored = read_json(path)
     try:
-        return dict(stored["signature"]), dict(stored["training"])
+        return dict(stored["signature"]), dict(stored["training"]), stored.get("from_model", {})
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path}: not a run file, with a signature and training") from error

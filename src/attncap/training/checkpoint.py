@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from attncap.errors import InputError
 from attncap.models.ops import Tensors
@@ -45,7 +46,13 @@ def remove_checkpoint(path: Path) -> None:
         torn.unlink(missing_ok=True)
 
 
-def save_checkpoint(path: Path, updater: Updater, progress: Progress, best: Tensors) -> None:
+def save_checkpoint(
+    path: Path,
+    updater: Updater,
+    progress: Progress,
+    best: Tensors,
+    average: nn.Module | None = None,
+) -> None:
     contents = {
         "format_version": FORMAT_VERSION,
         "weights": updater.objective.state_dict(),
@@ -53,12 +60,15 @@ def save_checkpoint(path: Path, updater: Updater, progress: Progress, best: Tens
         "scaler": updater.scaler.state_dict(),
         "progress": asdict(progress),
         "best": best,
+        "average": None if average is None else average.state_dict(),
     }
     with atomic_path(path) as temporary:
         torch.save(contents, temporary)
 
 
-def resume(path: Path, updater: Updater) -> tuple[Progress, Tensors]:
+def resume(
+    path: Path, updater: Updater, average: nn.Module | None = None
+) -> tuple[Progress, Tensors]:
     """The progress and the best weights so far; a fresh start if there is no checkpoint."""
     if not path.exists():
         return Progress(), {}
@@ -69,6 +79,8 @@ def resume(path: Path, updater: Updater) -> tuple[Progress, Tensors]:
     check_format(path, "checkpoint", contents.get("format_version"), FORMAT_VERSION)
     updater.objective.load_state_dict(contents["weights"])
     updater.load_optimiser(contents["optimiser"])
+    if average is not None and contents.get("average"):
+        average.load_state_dict(contents["average"])
     if contents["scaler"]:
         updater.scaler.load_state_dict(contents["scaler"])
     progress = Progress(**contents["progress"])

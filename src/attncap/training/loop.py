@@ -13,6 +13,7 @@ import torch
 from attncap.errors import ConfigError, TrainingError
 from attncap.models.decoder import Decoder
 from attncap.models.ops import Tensors
+from attncap.training.averaging import Average
 from attncap.training.batches import TrainingSet, epoch_order, load_batches
 from attncap.training.checkpoint import resume, save_checkpoint
 from attncap.training.distributed import ProcessGroup
@@ -54,8 +55,9 @@ class Trainer:
         self.model, self.settings = objective.model, objective.settings
         self.data, self.validate, self.job, self.group = data, validate, job, job.group
         self.updater = _updater(objective, job)
-        self.progress, self.best = resume(job.checkpoint, self.updater)
         self.batches = math.ceil(len(data) / self.settings.batch_images)
+        self.average = Average(self.model, self.settings.average_epochs * self.batches)
+        self.progress, self.best = resume(job.checkpoint, self.updater, self.average.model)
         self.epochs = max(self.settings.epochs, math.ceil(self.settings.min_steps / self.batches))
         self.saved_at = time.monotonic()
 
@@ -106,6 +108,7 @@ class Trainer:
             step = epoch * self.batches + progress.batches_done
             _seed(derive_seed(job.seed, "step", step, self.group.rank), self.group.device)
             unread.append(self.updater(batch, self._rate(step)))
+            self.average.update(step)
             self.bar.update()
             if len(unread) == STEPS_BETWEEN_READINGS or progress.batches_done == self.batches:
                 self._read(unread)
@@ -142,7 +145,7 @@ class Trainer:
     def _finish_epoch(self) -> None:
         progress, settings, started = self.progress, self.settings, time.monotonic()
         self._require_finite_weights()
-        scores = self.validate(self.model)
+        scores = self.validate(self.average.model)
         self._add("seconds", time.monotonic() - started)
         epoch = len(progress.epochs) + 1
         record = {
@@ -156,7 +159,8 @@ class Trainer:
         # A tie goes to the later epoch: on little data BLEU-4 stays zero while the model learns.
         if scores[settings.select_by] >= progress.best_score:
             progress.best_epoch, progress.best_score = epoch, scores[settings.select_by]
-            self.best = {n: v.to("cpu", copy=True) for n, v in self.model.state_dict().items()}
+            weights = self.average.model.state_dict()
+            self.best = {name: value.to("cpu", copy=True) for name, value in weights.items()}
         elif progress.epochs_without_gain % settings.plateau_epochs == 0:
             progress.plateau_cuts += 1
         self._save_if_due()
@@ -168,7 +172,9 @@ class Trainer:
             and time.monotonic() - self.saved_at >= self.job.checkpoint_seconds
         ):
             self._require_finite_weights()
-            save_checkpoint(self.job.checkpoint, self.updater, self.progress, self.best)
+            save_checkpoint(
+                self.job.checkpoint, self.updater, self.progress, self.best, self.average.model
+            )
             self.saved_at = time.monotonic()
 
     def _log(self, record: dict[str, Any]) -> None:
@@ -178,11 +184,12 @@ class Trainer:
             bar.clear()
         reward = f", reward {record['reward']:.3f}" if "reward" in record else ""
         scores = record["validation"]
+        perplexity = f", perplexity {scores['perplexity']:.2f}" if "perplexity" in scores else ""
         log.info(
             f"{self.job.name} epoch {record['epoch']}/{self.epochs}: loss {record['loss']:.3f}"
             f"{reward}, validation BLEU-4 {100 * scores['Bleu_4']:.1f}, "
-            f"CIDEr {100 * scores['CIDEr']:.1f}, rate {record['learning_rate']:.2g}, "
-            f"{record['seconds']:.0f} s"
+            f"CIDEr {100 * scores['CIDEr']:.1f}{perplexity}, "
+            f"rate {record['learning_rate']:.2g}, {record['seconds']:.0f} s"
         )
 
 

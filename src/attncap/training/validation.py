@@ -1,12 +1,16 @@
 """Judging an epoch by really decoding the validation split."""
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from attncap.config.training import DecodingSettings
 from attncap.data.dataset import Example
 from attncap.data.tokens import spaced_tokens
 from attncap.data.vocabulary import Vocabulary
 from attncap.inference.decoding import caption_images
+from attncap.inference.references import read_references
 from attncap.metrics.fast import FastScorer
 from attncap.models.decoder import Decoder
 from attncap.models.inputs import FeatureSource
@@ -28,7 +32,7 @@ class Validation:
             settings,
             group,
         )
-        self.ids = [example.id for example in examples]
+        self.examples, self.ids = examples, [example.id for example in examples]
         self.scorer = FastScorer([[spaced_tokens(text) for text in e.references] for e in examples])
 
     def captions(self, model: Decoder) -> list[str]:
@@ -39,8 +43,15 @@ class Validation:
             captions[rank :: group.size] = theirs
         return captions
 
+    def perplexity(self, model: Decoder) -> float:
+        share = self.examples[self.group.rank :: self.group.size]
+        readings = read_references([model.eval()], [self.source], share, self.vocabulary)
+        shares = self.group.gather([(own.nats, own.tokens) for own in readings])
+        nats, tokens = np.sum([row for rows in shares for row in rows], 0)
+        return math.exp(min(nats / tokens, 700))  # a model that is diverging would overflow
+
     def __call__(self, model: Decoder) -> dict[str, float]:
         scores = self.scorer.score(
             [spaced_tokens(caption) for caption in self.captions(model)]
         ).corpus
-        return {name: float(value) for name, value in scores.items() if value is not None}
+        return scores | {"perplexity": self.perplexity(model)}

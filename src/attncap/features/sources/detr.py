@@ -3,10 +3,10 @@
 from typing import Literal, Self
 
 import torch
-from pydantic import model_validator
+from pydantic import NonNegativeInt, model_validator
 from torch import Tensor
 
-from attncap.config.base import Precision
+from attncap.config.base import Precision, Share
 from attncap.config.features import PooledRegionSettings, Side, Text, short_name
 from attncap.config.registry import register
 from attncap.errors import ConfigError
@@ -14,7 +14,7 @@ from attncap.features.backbones import load_transformers
 from attncap.features.extractor import Prepared
 from attncap.features.hub import transformers_folder
 from attncap.features.network import Network
-from attncap.features.pooling import PooledRegions
+from attncap.features.pooling import PooledRegions, tiles
 
 # Two of DETR's boxes that overlap more than this are one region.
 _SAME_REGION = 0.7
@@ -24,6 +24,9 @@ class DetrSettings(PooledRegionSettings):
     source: Literal["detr"] = "detr"
     detector: Text | None = None
     detector_size: Side | None = None
+    # A detector finds things, and captions also name the grass, the sea and the street.
+    tiles: NonNegativeInt = 0
+    min_area: Share = 0  # of the image
     precision: Precision = "auto"  # the detector's; the backbone has its own
 
     @property
@@ -38,12 +41,16 @@ class DetrSettings(PooledRegionSettings):
     def _check(self) -> Self:
         if "rcnn" in (name := self.detector_name) or name.endswith((".yaml", ".yml")):
             raise ValueError(f"`detector` '{name}' is for source 'detectron2', not 'detr'")
+        if self.tiles >= self.count:
+            raise ValueError(f"{self.tiles} `tiles` leave none of the {self.count} boxes to detect")
         if self.detector is None and self.count > 100:
             raise ValueError(f"`count` is {self.count}, but {name} proposes only 100 boxes")
         return self
 
     def details(self) -> str:
         boxes = f"{short_name(self.detector_name)}@{self.detector_side}x{self.count}"
+        boxes += f"(tiles={self.tiles})" * bool(self.tiles)
+        boxes += f"(min_area={self.min_area:g})" * bool(self.min_area)
         return f"{boxes}/{self.backbone.details()}"
 
     def saw_coco(self) -> bool:
@@ -77,5 +84,10 @@ class DetrRegions(PooledRegions):
         ):
             scores = logits.softmax(-1)[:, :-1].amax(-1)  # the last class is "no object"
             boxes = box_convert(centred, "cxcywh", "xyxy").clamp(0, 1)
-            found.append(boxes[nms(boxes, scores, _SAME_REGION)[: self.count]])
+            large = (boxes[:, 2:] - boxes[:, :2]).prod(1) >= self.settings.min_area
+            boxes, scores = boxes[large], scores[large]
+            boxes = boxes[nms(boxes, scores, _SAME_REGION)[: self.count - self.settings.tiles]]
+            if self.settings.tiles or not len(boxes):  # more tiles take any slots that are left
+                boxes = torch.cat([boxes, tiles(self.count - len(boxes))])
+            found.append(boxes)
         return found

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import torch
 from PIL import Image
+from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from attncap.config.features import BackboneSettings, Text
@@ -22,6 +23,10 @@ class TimmSettings(BackboneSettings):
     source: Literal["timm"] = "timm"
     network: Text = "resnet50.a1_in1k"
     weights: Text | None = None  # a file or an address, in place of the network's own
+    stride: PositiveInt | None = None  # pixels between cells, if fewer than the network's own
+
+    def details(self) -> str:
+        return super().details() + f"(stride={self.stride})" * bool(self.stride)
 
 
 @register(TimmSettings)
@@ -78,6 +83,8 @@ def _load_timm(settings: TimmSettings) -> Any:
     trained = asdict(timm.get_pretrained_cfg(str(name)) or timm.models.PretrainedCfg()) | trained
     if trained["fixed_input_size"] and set(trained["input_size"][1:]) != {settings.image_size}:
         options["img_size"] = settings.image_size
+    if settings.stride:
+        options["output_stride"] = settings.stride  # by dilation, so the weights see what they saw
     if "natively QuickGELU" in str(trained["notes"]):
         options["act_layer"] = "quick_gelu"  # OpenAI's CLIP: timm's plain name has another one
     trained |= {"source": None, "custom_load": weights.suffix == ".npz", "file": str(weights)}
@@ -94,5 +101,9 @@ def _load_timm(settings: TimmSettings) -> Any:
         except RuntimeError:  # fine-tuned, or saved without its classifier
             head = timm.models.load_state_dict(str(weights)).get(f"{trained['classifier']}.weight")
             return create(0 if head is None else len(head))
+    except (TypeError, AssertionError) as error:
+        if not settings.stride:
+            raise
+        raise ConfigError(f"'{name}' cannot have a `stride` of {settings.stride}") from error
     except UNREADABLE as error:
         raise InputError(f"{weights}: not weights of '{name}' ({brief(error)})") from error

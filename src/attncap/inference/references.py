@@ -1,0 +1,66 @@
+"""Reading an image's reference captions by teacher forcing: how likely, and where it looks."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from attncap.data.dataset import Example
+from attncap.data.vocabulary import END, START, Vocabulary
+from attncap.models.decoder import Decoder
+from attncap.models.inputs import FeatureSource
+from attncap.models.ops import Tokens, fixed_weights
+
+IMAGES_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Reading:
+    nats: float  # minus the log-likelihood of all the image's references
+    tokens: int  # their words and ends
+    attention: list[np.ndarray]  # [words, S] for each reference; an ensemble's first member's
+
+
+def read_references(
+    models: Sequence[Decoder],
+    sources: Sequence[FeatureSource],
+    examples: Sequence[Example],
+    vocabulary: Vocabulary,
+) -> Iterator[Reading]:
+    for start in range(0, len(examples), IMAGES_AT_ONCE):
+        yield from _read_batch(
+            models, sources, examples[start : start + IMAGES_AT_ONCE], vocabulary
+        )
+
+
+@fixed_weights()
+def _read_batch(
+    models: Sequence[Decoder],
+    sources: Sequence[FeatureSource],
+    examples: Sequence[Example],
+    vocabulary: Vocabulary,
+) -> list[Reading]:
+    device, k = next(models[0].parameters()).device, max(len(e.tokenised) for e in examples)
+    rows = []
+    for example in examples:
+        rows += [[START, *vocabulary.encode(text.split()), END] for text in example.tokenised]
+        rows += [[START]] * (k - len(example.tokenised))
+    ids = torch.nn.utils.rnn.pad_sequence(list(map(torch.tensor, rows)), batch_first=True)
+    lengths = torch.tensor([len(row) - 1 for row in rows])
+    tokens = Tokens.pack(ids, len(examples), lengths).map(lambda tensor: tensor.to(device))
+    targets = tokens.by_caption.unpad(ids[:, 1:].to(device))
+
+    outputs = []
+    for model, source in zip(models, sources, strict=True):
+        memory = model.encode(source.read([example.id for example in examples]).to(device))
+        outputs.append(model(tokens, memory, model.start(memory, k))[0])
+    each = [output.logits.log_softmax(1).gather(1, targets[:, None])[:, 0] for output in outputs]
+    log_p = torch.stack(each).double().logsumexp(0) - math.log(len(models))
+    nats, sizes = (-tokens.by_image.total(log_p)).tolist(), lengths.view(-1, k).tolist()
+    attention = tokens.by_caption.pad(outputs[0].attention).unflatten(0, (-1, k)).cpu().numpy()
+    return [
+        Reading(own_nats, sum(own), [weights[n, : size - 1] for n, size in enumerate(own) if size])
+        for own_nats, own, weights in zip(nats, sizes, attention, strict=True)
+    ]
