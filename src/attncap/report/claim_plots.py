@@ -36,7 +36,7 @@ def _shares(
             if measured[key]["value"] is None:
                 axes.text(1, row, "nothing to count", va="center", color=GREY)
                 continue
-            bar(axes, row, **measured[key])
+            bar(axes, row, *(measured[key][part] for part in ("value", "low", "high")))
             for control, look in controls.items():
                 mark(axes, row, measured[control], *look)
         name_rows(axes, list(variants))
