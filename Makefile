@@ -1,5 +1,6 @@
 # make                                   the default experiment, on generated scenes
-# make EXPERIMENT=flickr8k [DATA=folder]  another one, perhaps on a local copy of its data
+# make EXPERIMENT=flickr8k [DATA=folder] [ENTITIES=annotations.zip]
+#                                        another one, perhaps on a local copy of its data
 # make test | lint | tables | reproduce | bench [PEER=checkout] [DEVICE=cuda]
 
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
@@ -16,17 +17,18 @@ SCORED = $(filter scenes $(basename $(notdir $(wildcard workflow/experiments/*.y
 	$(patsubst results/%/scores,%,$(wildcard results/*/scores)))
 COMMITTED = $(filter-out scenes,$(SCORED))
 
-export DATA PEER
+export DATA ENTITIES PEER
 overlay = $(if $(filter scenes,$(1)),,--configfile workflow/experiments/$(1).yaml)
 # DATA is the data set's folder, or the folder above it. It reaches Snakemake as JSON, whatever it holds.
 local_copy = $(if $(DATA),--config "dataset=$$($(BIN)/python -c 'import json, os; \
 	data = os.environ["DATA"]; own = os.path.join(data, "$(1)"); \
 	print(json.dumps({"folder": own if os.path.isdir(own) else data}))')")
+entities = $(if $(ENTITIES),$(if $(DATA),,--config) "entities=$$ENTITIES")
 
 .PHONY: all install test lint tables reproduce bench
 
 all: $(INSTALLED)
-	@$(BIN)/attncap run $(EXPERIMENT) $(call local_copy,$(EXPERIMENT))
+	@$(BIN)/attncap run $(EXPERIMENT) $(call local_copy,$(EXPERIMENT)) $(entities)
 
 install: $(INSTALLED)
 

@@ -20,6 +20,7 @@ if not CONFIG.tables_only:
 
 
 include: "workflow/rules/report.smk"
+include: "workflow/rules/stamps.smk"
 
 
 # The models are targets too, so that a clone with committed results really trains.

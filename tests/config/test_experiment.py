@@ -13,7 +13,7 @@ from attncap.errors import ConfigError
 
 
 def variant(**entry):
-    return {"variants": {"mine": entry}}
+    return {"variants": {"mine": entry}, "run": ["mine"]}
 
 
 def packaged(name):
@@ -242,3 +242,27 @@ def test_the_lstms_of_the_study_share_their_sizes_and_training():
     assert (
         len({(*sorted(r.model.model_dump(include=sizes).items()), r.training) for r in lstms}) == 1
     )
+
+
+def test_a_feature_setting_that_would_be_ignored_is_named():
+    with pytest.raises(ConfigError, match=r"regions\.files would be ignored.*imported"):
+        toy.experiment({"preset": "small", "features": {"regions": {"files": ["a.tsv"]}}})
+    own = {"regions": {"source": "imported", "files": ["a.tsv"]}}
+    assert toy.experiment({"preset": "small", "features": own}).features["regions"].reads_files
+
+
+def test_a_chosen_grid_is_the_regions_backbone_too():
+    sets = toy.experiment({"preset": "small", "features": {"grid": {"network": "vgg16"}}}).features
+    assert sets["regions"].backbone == sets["grid"]
+
+
+def test_a_variant_that_is_not_needed_cannot_stop_a_run():
+    broken = {
+        "variants": {
+            "transformer": {"features": "absent"},
+            "both": {"ensemble": ["soft", "transformer"]},
+        }
+    }
+    assert "transformer" not in toy.experiment(broken, {"run": ["soft"]}).variants
+    with pytest.raises(ConfigError, match="absent"):
+        toy.experiment(broken, {"run": ["both"]})

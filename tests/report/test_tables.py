@@ -6,13 +6,14 @@ import sys
 
 import numpy as np
 import pytest
-from report_samples import write_score
+from report_samples import SIGNATURE, write_score
 
 from attncap.config.report import ReportSettings
 from attncap.errors import InputError
 from attncap.metrics.statistics import columns
 from attncap.report.ablation import mark_best
 from attncap.report.outputs import plot_files, table_files
+from attncap.report.study import Study
 from attncap.report.table import fixed, points_cell
 from attncap.stages import report
 
@@ -228,6 +229,23 @@ def test_scores_that_cannot_be_compared_are_refused(tmp_path):
         run([first, first], tmp_path)
     with pytest.raises(InputError, match="no score files"):
         run([], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("other", "named"),
+    [
+        ({"recipe": {"training": {"epochs": 25}}}, "recipe.training.epochs"),
+        ({"recipe": None}, "recipe"),
+        ({"signature": SIGNATURE.replace("beam:3", "beam:1")}, "beam"),
+    ],
+)
+def test_runs_with_other_settings_are_not_seeds(tmp_path, other, named):
+    first = {"recipe": {"training": {"epochs": 2}}}
+    paths = [
+        write_score(tmp_path, "a", [1, 2], n, **first | own) for n, own in enumerate([{}, other])
+    ]
+    with pytest.raises(InputError, match=rf"a.seed1.json: made with other settings .*\({named}\)"):
+        Study(paths, ReportSettings())
 
 
 def test_rules_can_name_the_outputs_without_numpy():

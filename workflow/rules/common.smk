@@ -6,6 +6,7 @@ import gc
 import re
 import shlex
 import sys
+import time
 from pathlib import Path
 
 from attncap.config import digest
@@ -14,8 +15,13 @@ from attncap.config.experiment import load_experiment
 from attncap.config.files import find_plugins
 from attncap.config.plugins import planning
 from attncap.data.location import locate
-from attncap.errors import ConfigError
+from attncap.errors import AttncapError
+from attncap.models.store import secure
 from attncap.report import outputs
+from attncap.stages import upgrading
+from attncap.util import digests
+from attncap.util.files import write_text
+from attncap.util.stamps import is_current
 
 # Every dry run and cluster job parses this file. Unfrozen, all that Snakemake has imported would
 # be searched for garbage again and again.
@@ -30,12 +36,22 @@ try:
         EXPERIMENT = load_experiment(
             find_plugins(config, workflow.configfiles), ROOT / "workflow" / "presets"
         )
+        STORE = EXPERIMENT.config.work_dir / "store"
+        if workflow.is_main_process:
+            secure(STORE, EXPERIMENT.config.work_dir / EXPERIMENT.name / "training")
+        KEPT = upgrading.earlier_models(EXPERIMENT)
+        if EXPERIMENT.config.keep_models:
+            EXPERIMENT = upgrading.keeping(EXPERIMENT, KEPT)
+        else:
+            if not EXPERIMENT.config.tables_only and (text := upgrading.warning(EXPERIMENT, KEPT)):
+                logger.warning(f"Warning: {text}")
+            KEPT = {}
     CONFIG, COMPUTE = EXPERIMENT.config, EXPERIMENT.compute
     DOWNLOADS = CONFIG.work_dir / "downloads"
     IS_SCENES = CONFIG.dataset.name == "scenes"
     if not IS_SCENES and not CONFIG.tables_only:
         LOCATION = locate(CONFIG.dataset, DOWNLOADS, check=True)
-except ConfigError as error:
+except AttncapError as error:
     raise WorkflowError(f"The config cannot be used:\n{error}") from None
 
 # Jobs and a profile's scripts use Snakemake's own environment, whether or not it was activated.
@@ -62,7 +78,6 @@ SCORES = RESULTS / "scores" / f"{RUN}.json"
 CLAIMS = RESULTS / "claims.json"
 REPORT = RESULTS / "pictures" / "report.html"
 
-# No rule's parameter, so that moving a plugin reruns nothing. Its code is in the digests.
 PLUGINS = shlex.join(["--plugins", *map(str, CONFIG.plugins)])
 METRIC_FILES = [metric.file for metric in EXPERIMENT.metrics]
 REPORT_CODE = code_digest("report", None, *METRIC_FILES)
@@ -121,7 +136,14 @@ def processes(wildcards):
 
 
 def weights_of(variants, seed):
-    return [fill(TRAINED, variant=variant, seed=seed) for variant in variants if variant]
+    """Variants that differ only in decoding share one training."""
+    names = (v if f"{v}.seed{seed}" in KEPT else EXPERIMENT.training_of(v) for v in variants if v)
+    return [fill(TRAINED, variant=name, seed=seed) for name in names]
+
+
+def kept_model(wildcards):
+    path = KEPT.get(fill(RUN, **wildcards))
+    return [str(path)] if path else []
 
 
 def model_threads(wildcards):
@@ -145,7 +167,9 @@ def feature_settings(wildcards):
 
 def feature_files(wildcards):
     """The user's own files that a feature set is read from."""
-    return EXPERIMENT.features[wildcards.features].inputs()
+    own = EXPERIMENT.features[wildcards.features]
+    is_idle = own.in_one_shard and wildcards.shard != "0"
+    return [] if is_idle else [ancient(str(path)) for path in own.inputs()]
 
 
 def feature_gpus(wildcards):
@@ -167,7 +191,8 @@ def data_inputs(wildcards):
     if IS_SCENES:
         return [SCENES]
     own_captions = [] if "karpathy" in LOCATION.sources else [LOCATION.captions]
-    return own_captions + [DOWNLOADS / source for source in LOCATION.sources]
+    paths = own_captions + [DOWNLOADS / source for source in LOCATION.sources]
+    return [ancient(str(path)) for path in paths]
 
 
 def table_notes():
@@ -201,4 +226,5 @@ PLOTS = under("plots", outputs.plot_files(VARIANTS, CONFIG.report))
 CLAIM_TABLES = under("tables", outputs.claim_table_files(**CLAIMED) if HAS_CLAIMS else [])
 CLAIM_PLOTS = under("plots", outputs.claim_plot_files(**CLAIMED) if HAS_CLAIMS else [])
 SUMMARIES = [*TABLES, *PLOTS, *CLAIM_TABLES, *CLAIM_PLOTS]
+OUTDATED = [str(RESULTS / name) for name in outputs.OPTIONAL if RESULTS / name not in SUMMARIES]
 PICTURES = under("pictures", outputs.picture_files(for_runs(ATTENTION)))

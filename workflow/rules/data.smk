@@ -16,7 +16,7 @@ rule scenes:
         code=code_digest("scenes"),
     shell:
         "python3 -m attncap.stages scenes.generate --settings {params.settings:q} --output {output:q}"
-        " 2>&1 | tee {log:q} >&2"
+        " {params.stamp} 2>&1 | tee {log:q} >&2"
 
 
 rule download:
@@ -58,10 +58,10 @@ rule prepare:
     params:
         settings=CONFIG.dataset.model_dump_json(exclude_defaults=True),
         captions=lambda _: str(SCENES / "dataset_scenes.json" if IS_SCENES else LOCATION.captions),
-        images=lambda _: str(SCENES if IS_SCENES else LOCATION.images),
+        images=lambda _: str((SCENES if IS_SCENES else LOCATION.images).absolute()),
         code=code_digest("prepare"),
     shell:
         "python3 -m attncap.stages data.prepare --settings {params.settings:q}"
         " --captions {params.captions:q} --images {params.images:q}"
         " --output {output:q} --threads {threads}"
-        " 2>&1 | tee {log:q} >&2"
+        " {params.stamp} 2>&1 | tee {log:q} >&2"

@@ -3,7 +3,7 @@ rule decode:
         model=MODEL,
         dataset=DATASET,
         features=lambda wildcards: shards(*EXPERIMENT.feature_sets(wildcards.variant)),
-        entities=[CONFIG.entities.expanduser()] if CONFIG.entities else [],
+        entities=[ancient(str(CONFIG.entities.expanduser()))] if CONFIG.entities else [],
     output:
         captions=CAPTIONS,
         record=RUN_RECORD,
@@ -27,7 +27,7 @@ rule decode:
         " --dataset {input.dataset:q} --features {input.features:q} --entities {input.entities:q}"
         " --captions {output.captions:q} --run {output.record:q} --attention {output.attention:q}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
 
 rule score:
@@ -49,7 +49,8 @@ rule score:
     params:
         split=CONFIG.evaluate_on,
         scorer=CONFIG.scorer,
-        follows=lambda wildcards: getattr(EXPERIMENT.variants[wildcards.variant], "parent", "") or "",
+        follows=lambda wildcards: getattr(EXPERIMENT.variants[wildcards.variant], "parent", "")
+        or "",
         metrics=lambda _: [metric.model_dump_json() for metric in EXPERIMENT.metrics],
         code=code_digest("score", None, *METRIC_FILES),
     shell:
@@ -57,7 +58,7 @@ rule score:
         " --captions {input.captions:q} --run {input.record:q} --scorer {params.scorer}"
         " --metrics {params.metrics:q} --follows {params.follows}"
         " --variant {wildcards.variant} --seed {wildcards.seed} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
 
 rule measure_claims:
@@ -79,10 +80,10 @@ rule measure_claims:
         gpu=0,
     params:
         settings=CONFIG.report.model_dump_json(),
-        truth=lambda _, input: [f"{folder}/truth.json" for folder in input.scenes],
+        truth=lambda _: [str(SCENES / "truth.json")] if IS_SCENES else [],
         code=REPORT_CODE,
     shell:
         "python3 -m attncap.stages report.measure_claims --settings {params.settings:q}"
         " --attention {input.attention:q} --captions {input.captions:q}"
         " --truth {params.truth:q} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"

@@ -14,9 +14,10 @@ rule fetch_networks:
         gpu=0,
     params:
         settings=feature_settings,
+        code=feature_code,
     shell:
         "python3 -m attncap.stages features.fetch --settings {params.settings:q} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
 
 rule extract:
@@ -42,9 +43,10 @@ rule extract:
         settings=feature_settings,
         shards=COMPUTE.shards,
         code=feature_code,
+        store=lambda _: str(STORE),
     shell:
         "python3 -m attncap.stages features.extract --settings {params.settings:q}"
         " --dataset {input.dataset:q} --output {output:q}"
-        " --shard {wildcards.shard} --shards {params.shards}"
+        " --shard {wildcards.shard} --shards {params.shards} --store {params.store:q} --code {params.code}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"

@@ -1,6 +1,6 @@
 rule tables:
     input:
-        for_runs(SCORES),
+        scores=for_runs(SCORES),
     output:
         TABLES,
     log:
@@ -18,16 +18,18 @@ rule tables:
         folder=lambda _: str(RESULTS / "tables"),
         dataset=CONFIG.dataset.name,
         notes=table_notes(),
+        outdated=lambda _: OUTDATED,
         code=REPORT_CODE,
     shell:
-        "python3 -m attncap.stages report.tables --scores {input:q} --output {params.folder:q}"
+        "rm -f -- {params.outdated:q}; "
+        "python3 -m attncap.stages report.tables --scores {input.scores:q} --output {params.folder:q}"
         " --dataset-name {params.dataset} --settings {params.settings:q} --notes {params.notes:q}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
 
 rule plots:
     input:
-        for_runs(SCORES),
+        scores=for_runs(SCORES),
     output:
         PLOTS,
     log:
@@ -45,14 +47,14 @@ rule plots:
         folder=lambda _: str(RESULTS / "plots"),
         code=REPORT_CODE,
     shell:
-        "python3 -m attncap.stages report.plots --scores {input:q} --output {params.folder:q}"
+        "python3 -m attncap.stages report.plots --scores {input.scores:q} --output {params.folder:q}"
         " --settings {params.settings:q}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
 
 rule claims:
     input:
-        CLAIMS,
+        measured=CLAIMS,
     output:
         CLAIM_TABLES,
         CLAIM_PLOTS,
@@ -71,9 +73,9 @@ rule claims:
         plots=lambda _: str(RESULTS / "plots"),
         code=REPORT_CODE,
     shell:
-        "python3 -m attncap.stages report.claims --measured {input:q}"
+        "python3 -m attncap.stages report.claims --measured {input.measured:q}"
         " --tables {params.tables:q} --plots {params.plots:q}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
 
 rule pictures:
@@ -101,7 +103,7 @@ rule pictures:
         "python3 -m attncap.stages report.pictures --dataset {input.dataset:q}"
         " --captions {input.captions:q} --attention {input.attention:q}"
         " --output {params.folder:q} --settings {params.settings:q}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
 
 rule html:
@@ -133,4 +135,4 @@ rule html:
         " --captions {input.captions:q} --attention {input.attention:q} --plots {input.plots:q}"
         " --measured {input.claims:q} --notes {params.notes:q}"
         " --settings {params.settings:q} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"

@@ -25,20 +25,22 @@ rule train:
     params:
         recipe=lambda wildcards: trained(wildcards).recipe.model_dump_json(),
         code=lambda wildcards: model_code("train", wildcards.variant),
+        store=lambda _: str(STORE),
+        kept=kept_model,
     shell:
         "python3 -m attncap.stages train.train --recipe {params.recipe:q} --seed {wildcards.seed}"
         " --dataset {input.dataset:q} --features {input.features:q}"
         " --saliency {input.saliency:q} --parent {input.parent:q} --output {output:q}"
         " --code {params.code} --checkpoint-minutes {resources.checkpoint_minutes}"
-        " --cuda-graphs {resources.cuda_graphs}"
+        " --cuda-graphs {resources.cuda_graphs} --store {params.store:q} --kept {params.kept:q}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
 
 rule package:
     """The one file that captions new photos: a model or an ensemble, and how it decodes."""
     input:
-        lambda wildcards: weights_of(EXPERIMENT.members(wildcards.variant), wildcards.seed),
+        members=lambda wildcards: weights_of(EXPERIMENT.members(wildcards.variant), wildcards.seed),
     output:
         MODEL,
     log:
@@ -53,7 +55,9 @@ rule package:
         gpu=0,
     params:
         decoding=lambda wildcards: EXPERIMENT.variants[wildcards.variant].decoding.model_dump_json(),
+        store=lambda _: str(STORE),
+        code=code_digest("package"),
     shell:
-        "python3 -m attncap.stages package.package --members {input:q}"
+        "python3 -m attncap.stages package.package --members {input.members:q} --store {params.store:q}"
         " --decoding {params.decoding:q} --output {output:q}"
-        " {PLUGINS} 2>&1 | tee {log:q} >&2"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
     from attncap.config.experiment import Experiment
 
 OWN_DATA_VARIANTS = ["soft", "updown"]
+# Snakemake's options that stop short of the targets.
+_NO_WHOLE_RUN = (
+    *("dryrun", "until", "omit_from", "allowed_rules", "touch", "unlock"),
+    *("summary", "dag", "rulegraph", "lint", "list_rules"),
+)
 
 
 class RunCommand(click.Command):
@@ -59,6 +65,7 @@ class RunCommand(click.Command):
     type=click.Path(path_type=Path),
     help="Further settings, laid over the experiment's.",
 )
+@click.option("--keep-models", is_flag=True, help="Use an earlier release's models as they are.")
 @caption_options
 def command(
     arguments: tuple[str, ...],
@@ -67,6 +74,7 @@ def command(
     variants: str | None,
     name: str | None,
     overlays: tuple[Path, ...],
+    keep_models: bool,
     reading: "CaptionOptions",
 ) -> None:
     """Run the workflow in the current folder, and print its table.
@@ -99,6 +107,8 @@ def command(
         settings["run"] = defaults["run"] if names == ["all"] else names
     if name is not None:
         settings["experiment"] = name
+    if keep_models:
+        settings["keep_models"] = True
     _run(root, merge(defaults, settings), [_with_profile(own, root) for own in rest], files)
 
 
@@ -161,8 +171,15 @@ def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list
         failed = run_quietly(command, logs / "snakemake.log", experiment.name, folder)
     if failed:
         raise AttncapError(f"the workflow failed; the cause is above, and each job's log in {logs}")
-    if not options.dryrun:
+    if _made_table(options):
         _show_table(experiment, folder)
+
+
+def _made_table(options: Namespace) -> bool:
+    """If not, the table on disk may be an earlier run's."""
+    others_given = any(getattr(options, name) for name in _NO_WHOLE_RUN)
+    targets = {Path(target).name for target in options.targets or ["all"]}
+    return not others_given and bool(targets & {"all", "tables", "comparison.md"})
 
 
 def _show_table(experiment: "Experiment", folder: Path) -> None:

@@ -12,7 +12,7 @@ from attncap.util.source_code import imported_files, meaning
 # Settings reach a rule as its parameters, and the rest decide no result.
 EXEMPT = (
     *("__init__.py", "errors.py", "config/*", "data/archives.py", "data/download.py"),
-    *("features/hub.py", "util/files.py", "util/progress.py"),
+    *("features/hub.py", "util/files.py", "util/progress.py", "models/store.py"),
 )
 _STAGES = {"prepare": "data", "extract": "features"}
 

@@ -1,7 +1,7 @@
 """A whole experiment, checked before any job starts."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,18 +17,19 @@ from pydantic import (
 from attncap.config.base import Name, Settings
 from attncap.config.checking import checked, merge, suggest
 from attncap.config.data import DatasetSettings, SourceName, SourceSettings
-from attncap.config.features import DEFAULT_SOURCES, FeatureSettings
+from attncap.config.feature_sets import resolve_feature_sets
+from attncap.config.features import FeatureSettings
 from attncap.config.files import read_config
 from attncap.config.metrics import OF_MODELS, MetricSettings, resolve_metrics
 from attncap.config.plugins import load_plugins
-from attncap.config.registry import FAMILIES, SOURCES
+from attncap.config.registry import FAMILIES
 from attncap.config.report import ReportSettings
 from attncap.config.variants import Defaults, Ensemble, Entry, Layer, Resolver, Section, Trained
 from attncap.errors import ConfigError
 
 
 class ComputeSettings(Settings):
-    """Where and how jobs run. Changing any of these but `shards` reruns nothing."""
+    """Where and how jobs run. None of these makes anything be extracted or trained again."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     jobs_per_gpu: PositiveInt = 1
@@ -64,6 +65,7 @@ class Config(Preset):
     entities: Path | None = None  # Flickr30k Entities, to measure grounding
     report: ReportSettings = ReportSettings()
     tables_only: bool = False
+    keep_models: bool = False  # use the models of release 0.1, which cannot be shown to be current
 
     @field_validator("dataset")
     @classmethod
@@ -73,10 +75,6 @@ class Config(Preset):
         if "name" in dataset.model_fields_set:
             raise ValueError("scenes are generated, so they take no folder, images or captions")
         return dataset.model_copy(update={"name": "custom"})
-
-
-class _FeatureSets(Settings):
-    features: dict[str, FeatureSettings]
 
 
 @dataclass(frozen=True)
@@ -113,6 +111,16 @@ class Experiment:
         variant = self.variants[name]
         return variant.members if isinstance(variant, Ensemble) else [name]
 
+    def training_of(self, name: str) -> str:
+        """The first variant that is trained as this one is. They differ only in decoding."""
+        own = self.trained(name)
+        alike = (
+            n
+            for n, other in self.variants.items()
+            if isinstance(other, Trained) and replace(other, decoding=own.decoding) == own
+        )
+        return next(alike)
+
     def feature_sets(self, name: str) -> list[str]:
         members = [self.trained(member) for member in self.members(name)]
         return list(dict.fromkeys(s for m in members for s in (m.features, m.saliency) if s))
@@ -128,18 +136,32 @@ def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
         raise ConfigError(f"defaults.model: no model has a setting '{key}'{suggest(key, known)}")
     resolver = Resolver([Layer(layer.defaults, layer.variants) for layer in (preset, config)])
     compute = merge(preset.compute.model_dump(), config.compute.model_dump(exclude_unset=True))
-    experiment = Experiment(
+    features = resolve_feature_sets(preset.features, config.features)
+    _check_names(config)
+    variants: dict[str, Trained | Ensemble] = {}
+    for name in config.variants:
+        try:
+            variants[name] = _resolve(name, resolver, features)
+        except ConfigError:
+            if name in config.run:
+                raise
+    return Experiment(
         config,
         checked(ComputeSettings, compute, "compute"),
-        _resolve_features(merge(preset.features, config.features)),
-        {name: resolver.resolve(name) for name in config.variants},
+        features,
+        variants,
         resolve_metrics(config.metrics, OF_MODELS),
     )
-    _check_names(config)
-    for name, variant in experiment.variants.items():
-        if isinstance(variant, Trained):
-            _check_features(name, variant, experiment.features)
-    return experiment
+
+
+def _resolve(name: str, resolver: Resolver, sets: dict[str, FeatureSettings]) -> Trained | Ensemble:
+    variant = resolver.resolve(name)
+    if isinstance(variant, Trained):
+        _check_features(name, variant, sets)
+    else:
+        for member in variant.members:
+            _resolve(member, resolver, sets)
+    return variant
 
 
 def _load_preset(config: Config, folder: Path) -> Preset:
@@ -151,25 +173,6 @@ def _load_preset(config: Config, folder: Path) -> Preset:
         raise ConfigError(f"preset: '{name}' is not one of {', '.join(known)}")
     path = folder / f"{name}.yaml"
     return checked(Preset, read_config(path), str(path))
-
-
-def _resolve_features(sets: dict[str, Section]) -> dict[str, FeatureSettings]:
-    """Regions name the grid that they pool from, by default the one called `grid`."""
-    grids = {name: own for name, own in sets.items() if own.get("kind") == "grid"}
-    checked(_FeatureSets, {"features": grids})
-    resolved = dict(sets)
-    for name, own in sets.items():
-        backbone = own.get("backbone", "grid")
-        source = SOURCES.get(str(own.get("source", DEFAULT_SOURCES.get(str(own.get("kind"))))))
-        if not source or "backbone" not in source.model_fields or not isinstance(backbone, str):
-            continue
-        if backbone not in grids:
-            raise ConfigError(
-                f"features.{name}.backbone: no grid is called '{backbone}'"
-                + suggest(backbone, grids)
-            )
-        resolved[name] = {**own, "backbone": grids[backbone]}
-    return checked(_FeatureSets, {"features": resolved}).features
 
 
 def _check_names(config: Config) -> None:

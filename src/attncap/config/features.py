@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
 
-from attncap.config.base import Precision
+from attncap.config.base import Precision, Settings
 from attncap.config.registry import SOURCES, EntrySettings
 
 DEFAULT_SOURCES = {"grid": "timm", "regions": "detr", "saliency": "dino"}
@@ -98,6 +98,13 @@ class PooledRegionSettings(RegionSettings):
 
 class SaliencySettings(FeatureSetSettings):
     kind: Literal["saliency"] = "saliency"
+
+
+class Weights(Settings):
+    """Which weights an extractor had. The same name or path may hold others tomorrow."""
+
+    digest: str
+    revisions: dict[str, str] = Field(default_factory=dict)  # the hub's commit, by repository
 
 
 FeatureSettings = SerializeAsAny[FeatureSetSettings]

@@ -1,6 +1,7 @@
 """The prepared data set: what every later stage knows of images, splits and captions."""
 
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Literal
 
@@ -20,6 +21,7 @@ class Example:
     split: Split
     references: list[str]  # as written: the only form that is ever scored against
     tokenised: list[str]  # the same captions as space-separated tokens, to train on
+    digest: str = ""  # of the photo's bytes
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,15 @@ class Dataset:
                 "name": self.name,
                 "image_folder": str(self.image_folder),
                 "examples": rows,
+                "digests": [example.digest for example in self.examples],
             },
         )
 
     @classmethod
     def load(cls, path: Path) -> "Dataset":
         stored = read_stored(path, "data set", FORMAT_VERSION)
-        examples = [Example(*row) for row in stored["examples"]]
+        rows = zip(stored["examples"], stored.get("digests") or repeat(""), strict=False)
+        examples = [Example(*row, digest=digest) for row, digest in rows]  # type: ignore[misc]
         return cls(stored["name"], Path(stored["image_folder"]), examples)
 
 

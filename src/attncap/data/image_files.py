@@ -12,6 +12,7 @@ from attncap.config.data import IMAGE_SUFFIXES
 from attncap.data.images import check_image
 from attncap.data.names import ImageNames
 from attncap.errors import InputError
+from attncap.util.digests import file_digest, note
 from attncap.util.progress import progress
 
 # Above this many images, "auto" no longer decodes every JPEG. Flickr30k is below it.
@@ -25,6 +26,7 @@ class ImageFile:
     name: str  # as the caption file has it
     file: str | None  # relative to the image folder; None if it was not found
     problem: str | None
+    digest: str = ""
 
 
 def find_images(
@@ -37,13 +39,15 @@ def find_images(
     quick = check == "quick" or (check == "auto" and len(names) > DECODE_UP_TO)
 
     def verify(image: ImageFile) -> ImageFile:
+        if image.file is None:
+            return image
+        digest = file_digest(folder / image.file)
         try:
-            if image.file is not None:
-                check_image(folder / image.file, quick)
+            check_image(folder / image.file, quick)
         except InputError as error:
             cause = str(error).removeprefix(f"{folder / str(image.file)}: ")
             return ImageFile(image.name, image.file, cause)
-        return image
+        return ImageFile(image.name, image.file, None, digest)
 
     found = [index.find(name) for name in progress(names, "Finding images", unit="image")]
     checked: list[ImageFile] = []
@@ -52,6 +56,8 @@ def find_images(
         for start in range(0, len(found), _BATCH):  # in batches, so that Ctrl-C is prompt
             checked += pool.map(verify, found[start : start + _BATCH])
             bar.update(len(checked) - start)
+    for image in checked:
+        note(folder / (image.file or image.name))
     return checked
 
 
@@ -80,6 +86,7 @@ class _Index:
 
     @cached_property
     def _listing(self) -> tuple[list[str], ImageNames]:
+        note(self.folder)
         files = sorted(self._walk(), key=lambda file: (len(file), file))
         return files, ImageNames([file] for file in files)
 

@@ -1,15 +1,20 @@
 """Finding pretrained networks: on disk first, and over the network only if they are not there."""
 
 import hashlib
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 import huggingface_hub as hub
 
 from attncap.errors import ConfigError, InputError
+from attncap.util.digests import note
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_revisions: ContextVar[Mapping[str, str] | None] = ContextVar("revisions", default=None)
 
 
 def transformers_folder(network: str) -> Path:
@@ -72,7 +77,7 @@ def local_file(place: str) -> Path:
     if not place.startswith(("http://", "https://")):
         if not (path := Path(place).expanduser()).is_file():
             raise InputError(f"{place}: no such file")
-        return path
+        return note(path)
     digest = hashlib.sha256(place.encode()).hexdigest()[:16]
     folder = Path(hub.constants.HF_ASSETS_CACHE, "attncap", digest)
     path = folder / (PurePosixPath(urlsplit(place).path).name or "weights")
@@ -80,18 +85,39 @@ def local_file(place: str) -> Path:
         from attncap.data.download import fetch
 
         fetch(place, path)
-    return path
+    return note(path)
+
+
+@contextmanager
+def pinned(revisions: Mapping[str, str]) -> Iterator[None]:
+    """Take these repositories at these commits, in place of their newest."""
+    token = _revisions.set(revisions)
+    try:
+        yield
+    finally:
+        _revisions.reset(token)
+
+
+def revision_of(path: str) -> tuple[str, str] | None:
+    """The repository and the commit of a file in Hugging Face's cache."""
+    found = re.search(r"/models--([^/]+)/snapshots/([0-9a-f]{40})/", path)
+    return (found[1].replace("--", "/"), found[2]) if found else None
+
+
+def _repository(network: str) -> tuple[str, str | None]:
+    repository, _, revision = network.partition("@")
+    return repository, (_revisions.get() or {}).get(repository, revision or None)
 
 
 def _cached(repository: str, names: Sequence[str]) -> Path | None:
-    repository, _, revision = repository.partition("@")
+    repository, revision = _repository(repository)
     for name in names:
         try:
-            found = hub.try_to_load_from_cache(repository, name, revision=revision or None)
+            found = hub.try_to_load_from_cache(repository, name, revision=revision)
         except ValueError:  # not a hub name, which the download then says
             return None
         if isinstance(found, str):
-            return Path(found)
+            return note(Path(found))
     return None
 
 
@@ -101,14 +127,14 @@ def _network_file(network: str, names: Sequence[str]) -> Path:
     if folder.is_dir() or network.startswith(("/", ".", "~")):
         for name in names:
             if (folder / name).is_file():
-                return folder / name
+                return note(folder / name)
         raise InputError(f"{network}: not a folder that holds {' or '.join(names)}")
     if found := _cached(network, names):
         return found
-    repository, _, revision = network.partition("@")
+    repository, revision = _repository(network)
     for name in names:
         try:
-            return Path(hub.hf_hub_download(repository, name, revision=revision or None))
+            return note(Path(hub.hf_hub_download(repository, name, revision=revision)))
         except hub.errors.EntryNotFoundError as error:
             failure: Exception = error
         except Exception as error:  # the client's HTTP library differs between its releases

@@ -1,21 +1,28 @@
-"""Features on disk: HDF5 shards in half precision, addressed by image id."""
+"""Features on disk: HDF5 shards in half precision, addressed by image id.
 
+A shard holds its rows itself (format 1), or names the packs that hold them (format 2).
+"""
+
+import hashlib
 import os
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from attncap.config.features import FeatureSetSettings, FeatureSettings
+from attncap.config.features import FeatureSetSettings, FeatureSettings, Weights
 from attncap.data.dataset import ImageId
 from attncap.errors import InputError
 from attncap.util.files import atomic_path, check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+PACK_SUFFIX = ".pack"
 
 _ROW_TYPES: dict[str, np.dtype[Any]] = {"values": np.dtype("<f2"), "boxes": np.dtype("<f4")}
 
@@ -53,11 +60,39 @@ def _all_finite(half: np.ndarray) -> bool:
     return bool((half.view("<u2") & 0x7FFF).max() < 0x7C00)
 
 
+@contextmanager
+def _writing(
+    path: Path, version: int, settings: FeatureSettings, weights: Weights | None
+) -> Iterator[h5py.File]:
+    with atomic_path(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+        file.attrs["format_version"] = version
+        file.attrs["settings"] = settings.model_dump_json()
+        if weights:
+            file.attrs["weights"] = weights.model_dump_json()
+        yield file
+
+
+def write_index(
+    path: Path,
+    settings: FeatureSettings,
+    weights: Weights,
+    places: Mapping[ImageId, tuple[Path, int]],
+) -> None:
+    """Write a shard that points to each image's pack and row, by paths that survive a move."""
+    packs = {pack: n for n, pack in enumerate(dict.fromkeys(pack for pack, _ in places.values()))}
+    names = [os.path.relpath(pack.resolve(), path.parent.resolve()) for pack in packs]
+    with _writing(path, 2, settings, weights) as file:
+        for name, texts in {"ids": list(map(str, places)), "packs": names}.items():
+            file.create_dataset(name, data=texts, shape=(len(texts),), dtype=h5py.string_dtype())
+        file["rows"] = np.array([(packs[pack], row) for pack, row in places.values()], np.int32)
+
+
 def write_shard(
     path: Path,
     settings: FeatureSettings,
     items: Iterable[tuple[ImageId, ImageFeatures]],
     length: int | None = None,
+    weights: Weights | None = None,
 ) -> None:
     """Write one shard. Given their `length`, the items are streamed and never held together."""
     if length is None:
@@ -65,9 +100,7 @@ def write_shard(
         length = len(items)
     rows: dict[str, int] = {}
     counts, sizes = np.zeros(length, np.int32), np.zeros((length, 2), np.int32)
-    with atomic_path(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
-        file.attrs["format_version"] = FORMAT_VERSION
-        file.attrs["settings"] = settings.model_dump_json()
+    with _writing(path, 1, settings, weights) as file:
         for row, (image_id, item) in enumerate(items):
             half = _to_half(item.values)
             if row == 0:
@@ -95,7 +128,7 @@ def write_shard(
         file["counts"], file["sizes"] = counts, sizes
 
 
-class _Shard:
+class Shard:
     """One file's index. Rows are read by their byte offsets, with no HDF5 handle left open.
 
     That is safe across forks and threads, and what is cached belongs to the kernel.
@@ -111,6 +144,14 @@ class _Shard:
                 check_format(path, "features", version, FORMAT_VERSION)
                 self.settings = FeatureSetSettings.model_validate_json(file.attrs["settings"])
                 self.ids: list[str] = file["ids"].asstr()[:].tolist()
+                weights = file.attrs.get("weights")
+                self.weights = Weights.model_validate_json(weights) if weights else None
+                self.packs: list[Path] = []
+                if "packs" in file:
+                    folder = self.path.parent.resolve()
+                    self.packs = [(folder / name).resolve() for name in file["packs"].asstr()[:]]
+                    self.rows: list[list[int]] = file["rows"][:].tolist()
+                    return
                 self.counts, self.sizes = file["counts"][:], file["sizes"][:]
                 if self.ids:
                     self.shape: tuple[int, int] = file["values"].shape[1:]
@@ -120,6 +161,13 @@ class _Shard:
             raise InputError(f"{path}: no such features file") from error
         except (OSError, KeyError, ValueError) as error:
             raise InputError(f"{path}: not a readable attncap features file ({error})") from error
+
+    def places(self, opened: Callable[[Path], "Shard"]) -> list[tuple["Shard", int]]:
+        """For each of its images, the file and the row that hold the features."""
+        if not self.packs:
+            return [(self, row) for row in range(len(self.ids))]
+        packs = list(map(opened, self.packs))
+        return [(packs[pack], row) for pack, row in self.rows]
 
     def read_into(self, target: np.ndarray, name: str, row: int) -> None:
         if self._descriptor is None:
@@ -146,27 +194,28 @@ class FeatureStore:
     def __init__(self, shards: Sequence[Path]) -> None:
         if not shards:
             raise InputError("a feature set needs at least one file")
-        opened = [_Shard(path) for path in shards]
+        opened, open_pack = [Shard(path) for path in shards], cache(Shard)
         self.settings: FeatureSettings = opened[0].settings
+        self.weights = opened[0].weights
         self._folder = opened[0].path.parent
-        self._places: dict[str, tuple[_Shard, int]] = {}
-        filled = [shard for shard in opened if shard.ids]
-        self.slots, self.width = filled[0].shape if filled else (0, 0)
-        self.grid: tuple[int, int] | None = filled[0].grid if filled else None
+        self._places: dict[str, tuple[Shard, int]] = {}
         for shard in opened:
-            if shard.settings != self.settings:
+            if (shard.settings, shard.weights) != (self.settings, self.weights):
                 ours, theirs = self.settings.model_dump(), shard.settings.model_dump()
-                keys = ", ".join(key for key in ours if ours[key] != theirs.get(key))
+                keys = ", ".join(key for key in ours if ours[key] != theirs.get(key)) or "weights"
                 raise InputError(
                     f"{shard.path} and {opened[0].path} were made with different settings: {keys}"
                 )
-            if shard.ids and (shard.shape, shard.grid) != (filled[0].shape, self.grid):
-                raise InputError(f"{shard.path} and {filled[0].path} hold different shapes")
-            for row, image_id in enumerate(shard.ids):
-                if image_id in self._places:
-                    other = self._places[image_id][0].path
+            for image_id, place in zip(shard.ids, shard.places(open_pack), strict=True):
+                if self._places.setdefault(image_id, place) is not place:
+                    other = next(own.path for own in opened if image_id in own.ids)
                     raise InputError(f"image '{image_id}' is in both {other} and {shard.path}")
-                self._places[image_id] = (shard, row)
+        filled = list(dict.fromkeys(holder for holder, _ in self._places.values()))
+        self.slots, self.width = filled[0].shape if filled else (0, 0)
+        self.grid: tuple[int, int] | None = filled[0].grid if filled else None
+        for shard in filled:
+            if (shard.shape, shard.grid) != (filled[0].shape, self.grid):
+                raise InputError(f"{shard.path} and {filled[0].path} hold different shapes")
 
     def __len__(self) -> int:
         return len(self._places)
@@ -192,7 +241,16 @@ class FeatureStore:
         width, height = shard.sizes[row].tolist()
         return ImageFeatures(values[0], boxes, int(counts[0]), (width, height), self.grid)
 
-    def _place(self, image_id: ImageId) -> tuple[_Shard, int]:
+    def key(self, image_id: ImageId) -> str:
+        """What this image's features were made from, or else a digest of the features."""
+        shard, row = self._place(image_id)
+        if shard.path.suffix == PACK_SUFFIX:
+            return f"{shard.path.parent.name}/{shard.ids[row]}"
+        own = self.get(image_id)
+        content = hashlib.sha256(own.values.tobytes() + own.boxes.tobytes()).hexdigest()
+        return f"{content} {own.count} {own.size} {own.grid}"
+
+    def _place(self, image_id: ImageId) -> tuple[Shard, int]:
         try:
             return self._places[str(image_id)]
         except KeyError:
@@ -205,6 +263,7 @@ class MemoryStore:
 
     settings: FeatureSettings
     images: Sequence[ImageFeatures]
+    weights: Weights | None = None
 
     def read(self, ids: Sequence[ImageId]) -> tuple[np.ndarray, np.ndarray]:
         images = list(map(self.get, ids))

@@ -14,13 +14,12 @@ from attncap.data.attention import Attention
 from attncap.data.images import load_image
 from attncap.data.vocabulary import Vocabulary
 from attncap.errors import ConfigError, InputError
-from attncap.features.extractor import build_extractor
 from attncap.features.store import MemoryStore
 from attncap.inference.decoding import trace_attention
 from attncap.inference.search import beam_search
 from attncap.models.building import load_decoders
 from attncap.models.file import ModelFile
-from attncap.models.inputs import FeatureSource
+from attncap.models.inputs import FeatureSource, extractors_for
 from attncap.util.runtime import choose_device
 
 Photo = str | PathLike[str] | Image.Image
@@ -51,8 +50,7 @@ class Captioner:
         self._device, self._header = choose_device(device), file.header
         self._vocabulary = Vocabulary(file.header.words)
         self._models = load_decoders(file, self._device, paths[0])
-        sets = {s.model_dump_json(): s for m in file.header.members for s in m.feature_sets}
-        self._extractors = [(own, build_extractor(own, self._device)) for own in sets.values()]
+        self._extractors = extractors_for(file.header.members, self._device)
 
     def __call__(self, photo: Photo) -> str:
         """One photo's best caption, decoded as the workflow decoded this model's."""

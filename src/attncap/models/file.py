@@ -1,5 +1,6 @@
 """A trained model as one safetensors file: weights, vocabulary, settings and feature settings."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,14 +12,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from attncap.config.base import Settings
-from attncap.config.features import FeatureSettings
+from attncap.config.features import FeatureSettings, Weights
 from attncap.config.models import ModelSettings, Shape
 from attncap.config.registry import PACKAGE
 from attncap.config.training import DecodingSettings
 from attncap.errors import InputError
 from attncap.util.files import atomic_path, check_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Member(Settings):
@@ -26,6 +27,8 @@ class Member(Settings):
     shape: Shape
     features: FeatureSettings
     saliency: FeatureSettings | None = None
+    # Of each feature set's extractor, by kind. Format 1 has none, and imported features have none.
+    weights: dict[str, Weights] = Field(default_factory=dict)
 
     @property
     def feature_sets(self) -> list[FeatureSettings]:
@@ -103,11 +106,23 @@ class ModelFile:
         return cls(header, [weights for file in files for weights in file.weights])
 
 
+def read_record(path: Path) -> dict[str, Any] | None:
+    """A model's training record, read without its plugins. None if the file is damaged."""
+    try:
+        with safe_open(path, framework="numpy") as file:
+            return dict(json.loads(file.metadata()["attncap"])["training"])
+    except (SafetensorError, KeyError, TypeError, ValueError):
+        return None
+
+
 def _joint_training(records: list[dict[str, Any]]) -> dict[str, Any]:
     if len(records) == 1:
         return records[0]
-    totals = {key: sum(r.get(key, 0) for r in records) for key in ("parameters", "seconds")}
+    totals: dict[str, Any] = {
+        key: sum(r.get(key, 0) for r in records) for key in ("parameters", "seconds")
+    }
     tuned = any(map(is_self_critical, records))
+    totals["recipe"] = {"members": [record.get("recipe") for record in records]}
     return records[0] | totals | {"best_epoch": None, "epochs": [], "self_critical": tuned}
 
 

@@ -9,6 +9,9 @@ import torch
 from attncap.config.features import FeatureSettings
 from attncap.data.dataset import ImageId
 from attncap.errors import InputError
+from attncap.features import hub
+from attncap.features.extractor import Extractor, build_extractor
+from attncap.features.provenance import other_weights, revisions_for
 from attncap.features.store import FeatureStore, MemoryStore
 from attncap.models.decoder import Features
 from attncap.models.file import Member
@@ -27,6 +30,9 @@ class FeatureSource:
         def find(wanted: FeatureSettings) -> Store:
             for store in stores:
                 if store.settings == wanted:
+                    found, trained_on = store.weights, member.weights.get(wanted.kind)
+                    if found and trained_on and found.digest != trained_on.digest:
+                        raise other_weights(wanted)
                     return store
             raise InputError(f"the model reads {wanted.describe()}, and none were given")
 
@@ -43,3 +49,16 @@ class FeatureSource:
         return Features(
             torch.from_numpy(values), *(v if v is None else torch.from_numpy(v) for v in optional)
         )
+
+
+def extractors_for(
+    members: Sequence[Member], device: torch.device
+) -> list[tuple[FeatureSettings, Extractor]]:
+    """One for each feature set that these models read, with the weights they were trained on."""
+    built = {}
+    for member in members:
+        for settings in member.feature_sets:
+            with hub.pinned(revisions_for(settings, member.weights.get(settings.kind))):
+                if (name := settings.model_dump_json()) not in built:
+                    built[name] = settings, build_extractor(settings, device)
+    return list(built.values())

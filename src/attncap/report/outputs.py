@@ -14,6 +14,15 @@ def _in_every_format(names: list[str]) -> list[str]:
     return [f"{name}.{suffix}" for name in names for suffix in TABLE_FORMATS]
 
 
+# What only some experiments write. Left from an earlier run, it would pass for this one's.
+_CLAIMS = ["sentinel", "grounding", "relations"]
+_TESTS = ["leader", "ablation", "pairs"]
+OPTIONAL = [
+    *(f"tables/{name}" for name in _in_every_format([*_TESTS, "sentinel_words", *_CLAIMS])),
+    *(f"plots/{name}.png" for name in ["differences", *_CLAIMS]),
+]
+
+
 def table_files(variants: list[str], settings: ReportSettings) -> list[str]:
     names = ["comparison", "intervals"]
     names += ["leader"] if len(variants) > 1 else []

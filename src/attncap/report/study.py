@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -86,6 +87,22 @@ def _drop_other_vocabularies(records: list[ScoreRecord]) -> None:
             del record.scores["perplexity"], record.per_image.rows["perplexity"]
 
 
+def _made_with(record: ScoreRecord) -> dict[str, Any]:
+    fields = dict(field.partition(":")[::2] for field in record.signature.split("|"))
+    for key in ("scorer", "tokeniser"):  # the two scorers agree on what both measure
+        fields.pop(key, None)
+    return fields | {key: record.training.get(key) for key in ("parameters", "recipe")}
+
+
+def _differing(one: Any, other: Any, where: str = "") -> list[str]:
+    if not isinstance(one, dict) or not isinstance(other, dict):
+        return [] if one == other else [where.lstrip(".")]
+    # A setting that only one has came with a later release, whose default changes nothing.
+    return [
+        k for key in one if key in other for k in _differing(one[key], other[key], f"{where}.{key}")
+    ]
+
+
 class Study:
     def __init__(self, paths: Iterable[Path], settings: ReportSettings) -> None:
         self.settings = settings
@@ -104,6 +121,12 @@ class Study:
             runs = grouped.setdefault(record.variant, [])
             if any(run.seed == record.seed for run in runs):
                 raise InputError(f"{path}: seed {record.seed} of {record.variant} is given twice")
+            if runs and (keys := _differing(_made_with(runs[0]), _made_with(record))):
+                raise InputError(
+                    f"{path}: made with other settings than seed {runs[0].seed} of "
+                    f"{record.variant} ({', '.join(keys[:5])}), so the two are not seeds of one "
+                    "variant. Run it again, or remove it."
+                )
             runs.append(record)
         _drop_other_vocabularies([record for _, record in records])
         self.runs = table = runs_table(record for _, record in records)
@@ -113,8 +136,8 @@ class Study:
         }
         # A score whose metric's plugin is absent is still shown, though it cannot be tested.
         known = columns(name for _, record in records for name in record.per_image.rows)
-        keys = (key for _, record in records for key in record.scores if key != "CIDEr_shuffled")
-        every = {key: known.get(key, Column(key)) for key in keys}
+        scored = (key for _, record in records for key in record.scores if key != "CIDEr_shuffled")
+        every = {key: known.get(key, Column(key)) for key in scored}
         self.columns = {key: own for key, own in every.items() if not own.is_control}
         self.controls = {key: own for key, own in every.items() if own.is_control}
         self.labels = [column.label for column in self.columns.values()]

@@ -5,11 +5,12 @@ import gc
 import importlib
 import inspect
 import logging
+import os
 import sys
 import types
 import typing
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from attncap.config.plugins import load_plugins, planning
 from attncap.errors import AttncapError
+from attncap.util.stamps import stamping
 
 PLAIN_TYPES = (str, int, float, bool, Path)
 
@@ -67,6 +69,12 @@ class _Formatter(logging.Formatter):
         return mark + super().format(record).replace("\n", f"\n{mark}")
 
 
+def _stamping(known: argparse.Namespace) -> AbstractContextManager[None]:
+    if not known.stamp or "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun's launcher writes it
+        return nullcontext()
+    return stamping(Path(known.stamp[0]), known.stamp[1], known.reads, known.writes)
+
+
 def main(arguments: list[str]) -> int:
     if not arguments or "." not in arguments[0]:
         print("usage: python -m attncap.stages MODULE.FUNCTION [--help]", file=sys.stderr)
@@ -80,12 +88,16 @@ def main(arguments: list[str]) -> int:
     # First, since the other options' settings may be a plugin's.
     shared = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     shared.add_argument("--plugins", nargs="*", default=[])
+    shared.add_argument("--stamp", nargs=2)  # its path, and the digest of the rule's settings
+    shared.add_argument("--reads", nargs="*", default=[])
+    shared.add_argument("--writes", nargs="*", default=[])
     known, own = shared.parse_known_args(arguments[1:])
     try:
         with planning() if module == "package" else nullcontext():  # it builds no model
             load_plugins(known.plugins)
             options = vars(_parser(arguments[0], stage).parse_args(own))
-            stage(**{name: value for name, value in options.items() if value is not None})
+            with _stamping(known):
+                stage(**{name: value for name, value in options.items() if value is not None})
     except AttncapError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1

@@ -59,7 +59,12 @@ def prepare(
     pairs = list(zip(used, files, strict=True))
     examples = [
         Example(
-            _typed(image.id), file.file, splits[image.id], image.captions, image.training_tokens()
+            _typed(image.id),
+            file.file,
+            splits[image.id],
+            image.captions,
+            image.training_tokens(),
+            file.digest,
         )
         for image, file in progress(pairs, "Tokenising", unit="image")
         if file.file and not file.problem

@@ -18,6 +18,7 @@ from attncap.metrics.grounding import grounding_row
 from attncap.models.building import load_decoders
 from attncap.models.file import Header, ModelFile, is_self_critical
 from attncap.models.inputs import FeatureSource
+from attncap.util.digests import note_contents
 from attncap.util.files import write_json
 from attncap.util.runtime import job_device
 
@@ -47,6 +48,8 @@ def decode(
     ids = [example.id for example in examples]
     if not ids:
         raise InputError(f"{dataset}: the {split} split has no images")
+    if entities:
+        note_contents(entities)
     phrases = read_entities(entities, examples) if entities else None
     file = ModelFile.load(model)
     header, vocabulary = file.header, Vocabulary(file.header.words)
@@ -75,7 +78,7 @@ def decode(
             for own, reading, record in zip(phrases, readings, records, strict=True)
         ]
     words = hashlib.sha256("\n".join(sorted(header.words)).encode()).hexdigest()[:8]
-    training = header.training | {"vocabulary": words}
+    training = {k: v for k, v in header.training.items() if k != "key"} | {"vocabulary": words}
     save_attention(attention, records)
     write_json(
         run, {"signature": _signature(header), "training": training, "from_model": from_model}

@@ -1,24 +1,28 @@
 """Stages that fetch pretrained networks and extract features."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 from attncap.config.features import FeatureSettings
-from attncap.data.dataset import Dataset, ImageId
+from attncap.data.dataset import Dataset
 from attncap.errors import ConfigError
-from attncap.features.store import ImageFeatures, write_shard
+from attncap.features.packs import find_or_extract
+from attncap.features.provenance import identify
+from attncap.features.store import ImageFeatures, write_index, write_shard
+from attncap.util.digests import file_digest, note_contents
 from attncap.util.files import write_json
 from attncap.util.progress import progress
 
 log = logging.getLogger(__name__)
+Item = TypeVar("Item")
 
 
 def fetch(settings: FeatureSettings, output: Path) -> None:
     """Download the networks that these settings need, so that `extract` needs no network."""
-    if not settings.reads_files:
-        type(settings).implementation.fetch(settings)
-    write_json(output, {"format_version": 1, "features": settings.describe()})
+    weights = None if settings.reads_files else identify(settings)[0].model_dump()
+    write_json(output, {"format_version": 1, "features": settings.describe(), "weights": weights})
 
 
 def extract(
@@ -30,30 +34,49 @@ def extract(
     threads: int = 1,
     device: str = "auto",
     jobs_per_gpu: int = 1,
+    store: Path | None = None,
+    code: str = "",
 ) -> None:
-    """Write shard number `shard` of `shards`, counting from 0."""
+    """Write shard number `shard` of `shards`, counting from 0.
+
+    With a `store`, only the photos that it lacks are extracted, and the shard points into it.
+    """
     if not 0 <= shard < shards:
         raise ConfigError(f"there is no shard {shard} among {shards}; they count from 0")
     data = Dataset.load(dataset)
     examples = data.examples[shard::shards]
     if settings.in_one_shard:
         examples = data.examples if shard == 0 else []
+    label = f"{settings.kind} {shard + 1}/{shards}"
 
-    def write(items: Iterable[tuple[ImageId, ImageFeatures]]) -> None:
-        label = f"{settings.kind} {shard + 1}/{shards}"
-        with progress(items, label, total=len(examples), unit="image") as counted:
-            write_shard(output, settings, counted, len(examples))
-        log.info("%s: %d images in %s", settings.describe(), len(examples), output)
+    def counted(items: Iterable[Item], total: int) -> Iterator[Item]:
+        with progress(items, label, total=total, unit="image") as bar:
+            yield from bar
 
-    if not examples:
-        write([])
-    elif settings.reads_files:
-        write(type(settings).implementation(settings, examples, data))
-    else:
+    def extracted(paths: list[Path]) -> Generator[ImageFeatures, None, None]:
+        if not paths:
+            return
         from attncap.features.extractor import build_extractor
         from attncap.util.runtime import job_device
 
         with job_device(device, jobs_per_gpu) as own_device:
-            paths = [data.image_path(example) for example in examples]
             features = build_extractor(settings, own_device).stream(paths, threads)
-            write(zip((example.id for example in examples), features, strict=True))
+            yield from counted(features, len(paths))
+
+    if settings.reads_files:
+        for path in settings.inputs() if examples else []:
+            note_contents(path)
+        items = type(settings).implementation(settings, examples, data) if examples else []
+        write_shard(output, settings, counted(items, len(examples)), len(examples))
+    else:
+        weights, key = identify(settings, code)
+        paths = {example.id: data.image_path(example) for example in examples}
+        if store is None:
+            items = zip(paths, extracted(list(paths.values())), strict=True)
+            write_shard(output, settings, items, len(examples), weights)
+        else:
+            digests = {e.id: e.digest or file_digest(paths[e.id]) for e in examples}
+            photos = {own: paths[image] for image, own in digests.items()}
+            places = find_or_extract(store / "features" / key, settings, photos, extracted)
+            write_index(output, settings, weights, {i: places[own] for i, own in digests.items()})
+    log.info("%s: %d images in %s", settings.describe(), len(examples), output)

@@ -4,8 +4,19 @@ from pathlib import Path
 
 from attncap.config.training import DecodingSettings
 from attncap.models.file import ModelFile
+from attncap.util.digests import digest, file_digest
+from attncap.util.files import link
 
 
-def package(members: list[Path], decoding: DecodingSettings, output: Path) -> None:
+def package(
+    members: list[Path], decoding: DecodingSettings, output: Path, store: Path | None = None
+) -> None:
     """Join trained weights and decoding settings, so that a new beam size retrains nothing."""
-    ModelFile.join(members, decoding).save(output)
+    file = ModelFile.join(members, decoding)
+    file.save(output)
+    if store:  # so that a second data set of the same name costs the first one no model
+        key = digest(file.header.model_dump_json(), *map(file_digest, members))
+        if (stored := store / "packaged" / f"{output.stem}.{key[:12]}{output.suffix}").exists():
+            link(stored, output)
+        else:
+            link(output, stored)

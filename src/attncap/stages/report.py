@@ -81,6 +81,8 @@ def pictures(
     count = max(settings.pictures, settings.gallery)
     exhibits = choose_exhibits(Dataset.load(dataset), captions, attention, count)
     draw_sheet(exhibits[: settings.gallery], output / "captions.png")
+    for outdated in (output / "attention").glob("*.png"):
+        outdated.unlink()
     for variant in by_variant(attention):
         path = output / "attention" / f"{variant}.png"
         draw_variant(variant, exhibits[: settings.pictures], path)

@@ -1,6 +1,5 @@
 """Training one variant with one seed."""
 
-import hashlib
 import sys
 from pathlib import Path
 from typing import Literal
@@ -17,13 +16,16 @@ from attncap.models.building import build_model, load_decoders
 from attncap.models.decoder import Decoder
 from attncap.models.file import Header, Member, ModelFile
 from attncap.models.inputs import FeatureSource
+from attncap.models.store import model_path, take_model
 from attncap.training.batches import TrainingSet
 from attncap.training.checkpoint import checkpoint_path, remove_checkpoint
 from attncap.training.distributed import join_group, launch, under_torchrun
+from attncap.training.keys import model_key, recipe_record
 from attncap.training.loop import Job, Trainer
 from attncap.training.objectives import CrossEntropy, Objective, SelfCritical, training_reward
 from attncap.training.resident import ResidentSource, fits
 from attncap.training.validation import Validation
+from attncap.util.files import link
 
 
 def train(
@@ -41,32 +43,41 @@ def train(
     jobs_per_gpu: int = 1,
     checkpoint_minutes: float = 5,
     cuda_graphs: Literal["auto", "always", "never"] = "auto",
+    store: Path | None = None,
+    kept: Path | None = None,
 ) -> None:
-    """Train from scratch, or on from `parent`. A killed run resumes from beside its output."""
-    settings = recipe.training
-    if settings.processes > 1 and not under_torchrun():
-        launch(sys.argv[1:], settings.processes, device, jobs_per_gpu)
-        return
+    """Train from scratch, or on from `parent`. A killed run resumes from beside its output.
 
+    A model that the `store` holds is not trained again, and `kept` stands in for one.
+    """
+    if kept:
+        link(kept, output)
+        return
+    settings = recipe.training
     data = Dataset.load(dataset)
     examples, held_out = data.split("train"), data.split("val")
     if not examples or not held_out:
         raise InputError(f"{dataset}: training needs images in both the train and the val split")
-    store, maps = FeatureStore(features), FeatureStore(saliency) if saliency else None
-    source = FeatureSource(store, maps, recipe.model.needs_boxes)
+    slots, maps = FeatureStore(features), FeatureStore(saliency) if saliency else None
+    source = FeatureSource(slots, maps, recipe.model.needs_boxes)
     start = None if parent is None else ModelFile.load(parent)
     texts = (caption for example in examples for caption in example.tokenised)
     vocabulary = (
         Vocabulary(start.header.words) if start else Vocabulary.build(texts, recipe.vocabulary)
     )
-    member = _member(recipe, vocabulary, store, maps)
+    member, made_from = _member(recipe, vocabulary, slots, maps), recipe_record(recipe, data, start)
+    key = model_key(made_from, data, [slots] if maps is None else [slots, maps], start, seed, code)
+    if store and take_model(store, key, member, output):
+        return
+    if settings.processes > 1 and not under_torchrun():
+        launch(sys.argv[1:], settings.processes, device, jobs_per_gpu)
+        return
     if parent is None or start is None:
         model = build_model(recipe.model, member.shape, seed)
     else:
         (model,) = load_decoders(start, torch.device("cpu"), parent)
 
-    inputs = [dataset, *features, *(saliency or []), *([parent] if parent else [])]
-    checkpoint = checkpoint_path(output, _fingerprint(recipe, seed, code, inputs))
+    checkpoint = checkpoint_path(output, key[:12])
     with join_group(device, jobs_per_gpu) as group:
         own_threads = max(1, threads // group.size)
         ids, resident, on_gpu = [e.id for e in examples], None, group.device.type == "cuda"
@@ -94,10 +105,13 @@ def train(
         return
     if start is not None:
         record["seconds"] = round(record["seconds"] + start.header.training.get("seconds", 0), 2)
+    record |= {"key": key, "recipe": made_from}
     weights = {name: value.cpu().numpy() for name, value in model.state_dict().items()}
     ModelFile(Header(words=vocabulary.words, members=[member], training=record), [weights]).save(
         output
     )
+    if store:
+        link(output, model_path(store, key))
     remove_checkpoint(checkpoint)
 
 
@@ -112,7 +126,13 @@ def _member(
     shape = Shape(
         vocabulary=len(vocabulary), width=store.width, grid=store.grid, saliency_width=map_width
     )
-    return Member(model=recipe.model, shape=shape, features=store.settings, saliency=map_settings)
+    return Member(
+        model=recipe.model,
+        shape=shape,
+        features=store.settings,
+        saliency=map_settings,
+        weights={s.settings.kind: s.weights for s in (store, maps) if s is not None and s.weights},
+    )
 
 
 def _objective(
@@ -121,10 +141,3 @@ def _objective(
     if recipe.training.objective == "self_critical":
         return SelfCritical(model, recipe.training, training_reward(examples, vocabulary))
     return CrossEntropy(model, recipe.training)
-
-
-def _fingerprint(recipe: Recipe, seed: int, code: str, inputs: list[Path]) -> str:
-    """Inputs count by size and time: hashing tens of gigabytes would delay every resumption."""
-    stamps = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in inputs]
-    text = repr((recipe.model_dump_json(), seed, code, stamps))
-    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from attncap.errors import InputError
+from attncap.util.digests import note
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ def decode_file(path: Path, encoding: str | None = None) -> tuple[str, str]:
     import chardet
 
     try:
-        data = Path(path).read_bytes()
+        data = note(Path(path)).read_bytes()
         found = chardet.detect(data, max_bytes=len(data) + 1, exclude_encodings=_ESCAPED)
         used = codecs.lookup(encoding or found["encoding"] or "utf-8").name.replace(
             "ascii", "utf-8"

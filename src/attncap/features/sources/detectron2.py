@@ -23,6 +23,7 @@ from attncap.features.extractor import Extractor, Prepared
 from attncap.features.hub import local_file
 from attncap.features.store import ImageFeatures
 from attncap.util import runtime
+from attncap.util.digests import note
 
 _LONG_TO_SHORT = 1000 / 600
 _PROPOSALS = 300
@@ -174,7 +175,7 @@ def detector_files(settings: Detectron2Settings) -> tuple[Any, Path]:
     config.set_new_allowed(True)  # forks of detectron2 add keys, for attributes above all
     try:
         # The zoo's files come with the library. A user's file may not build Python objects.
-        config.merge_from_file(str(path), allow_unsafe=settings.from_model_zoo)
+        config.merge_from_file(str(note(path)), allow_unsafe=settings.from_model_zoo)
     except (OSError, ValueError, KeyError, AssertionError, TypeError, yaml.YAMLError) as error:
         raise InputError(f"{path}: not a detectron2 config ({brief(error)})") from error
     if config.MODEL.META_ARCHITECTURE != "GeneralizedRCNN" or (

@@ -28,6 +28,9 @@ class FolderSettings(SaliencySettings):
     def details(self) -> str:
         return f"folder:{self.folder.name}"
 
+    def inputs(self) -> list[Path]:
+        return [self.folder.expanduser()]
+
 
 @register(FolderSettings)
 def read_maps(

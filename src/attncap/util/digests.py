@@ -1,0 +1,108 @@
+"""Digests of contents, and a record of the files that a piece of work read."""
+
+import hashlib
+import json
+import os
+import re
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+DIGITS = 32
+# A file's size, its two times and its digest. `cp -p` keeps the first time, but never the second.
+State = tuple[int, int, int, str]
+ABSENT: State = (0, 0, 0, "absent")
+PRESENT: State = (0, 0, 0, "present")  # for a file that is never rewritten
+
+_states: dict[str, State] = {}
+_notebooks: ContextVar[tuple[dict[str, State], ...]] = ContextVar("notebooks", default=())
+
+
+def digest(*parts: Any) -> str:
+    text = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:DIGITS]
+
+
+def file_digest(path: str | Path) -> str:
+    return state(os.fspath(path))[-1]
+
+
+def state(path: str, earlier: State | None = None) -> State:
+    """A file is read only if its size or times are new. A folder counts by its files' names."""
+    try:
+        found = os.stat(path)  # noqa: PTH116 (pathlib would double the time for COCO's photos)
+        if stat.S_ISDIR(found.st_mode):
+            return 0, 0, 0, digest(file_names(path))
+        times = found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        for known in (earlier, _states.get(path)):
+            if known and (known == PRESENT or known[:3] == times):
+                return known
+        _states[path] = own = (*times, _read(Path(path)))
+    except (OSError, ValueError):  # whoever needs the file says why it cannot be read
+        return ABSENT
+    return own
+
+
+def remember(states: Mapping[str, State]) -> None:
+    _states.update({path: own for path, own in states.items() if own != PRESENT})
+
+
+def _read(path: Path) -> str:
+    real = path.resolve()
+    if real.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", real.name):
+        return real.name[:DIGITS]  # Hugging Face's cache names large files by their SHA-256
+    if not real.is_file():
+        return "stream"  # reading a pipe would empty it
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
+
+
+def file_names(folder: str | Path) -> list[str]:
+    """Of the files in a folder and below it, hidden ones aside."""
+    names, seen = [], set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        real, inner = os.path.realpath(parent), os.path.relpath(parent, folder)
+        is_new = real not in seen  # a link may lead back up the tree
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if is_new and name[0] != ".")
+        names += [f"{inner}/{name}" for name in files if is_new and name[0] != "."]
+    return sorted(names)
+
+
+@contextmanager
+def noting() -> Iterator[dict[str, State]]:
+    """Collects what this thread passes to `note`."""
+    noted: dict[str, State] = {}
+    token = _notebooks.set((*_notebooks.get(), noted))
+    try:
+        yield noted
+    finally:
+        _notebooks.reset(token)
+
+
+def note(path: Path, known: State | None = None) -> Path:
+    """Say that a result depends on this file, which is about to be read, or on its absence."""
+    for noted in _notebooks.get():
+        noted[str(path)] = known or state(str(path))
+    return path
+
+
+def note_contents(path: Path) -> None:
+    """As `note`, but a folder counts by all that its files hold."""
+    for name in file_names(note(path)):
+        note(path / name)
+
+
+def without_paths(settings: Any, files: Mapping[str, State]) -> Any:
+    """JSON settings, less the paths that led to these files. Their contents count, not places."""
+    if isinstance(settings, dict):
+        return {key: without_paths(value, files) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return [without_paths(value, files) for value in settings]
+    if not isinstance(settings, str) or not settings:
+        return settings
+    place = os.path.expanduser(settings)  # noqa: PTH111 (never raises)
+    return "" if any(Path(file).is_relative_to(place) for file in files) else settings
