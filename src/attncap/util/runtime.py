@@ -22,21 +22,28 @@ log = logging.getLogger(__name__)
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
-    if name.startswith("cuda") and not torch.cuda.is_available():
+    if str(name).startswith("cuda") and not torch.cuda.is_available():
         raise ConfigError(f"device '{name}' was asked for, but PyTorch finds no CUDA device")
-    return torch.device(name)
+    try:
+        return torch.device(name)
+    except (RuntimeError, TypeError):
+        raise ConfigError(f"device '{name}' is unknown; give auto, cpu or cuda") from None
 
 
 def has_bfloat16(device: torch.device) -> bool:
     """True only for native support: emulated bfloat16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool({"avx512_bf16", "amx_bf16"} & avx512_flags())
+
+
+def avx512_flags() -> set[str]:
+    """The CPU's abilities, if torch uses AVX-512 on it."""
     try:
-        flags = Path("/proc/cpuinfo").read_text().split()
+        flags = set(Path("/proc/cpuinfo").read_text().split())
     except OSError:
-        return False
-    in_use = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return in_use and ("avx512_bf16" in flags or "amx_bf16" in flags)
+        return set()
+    return flags if torch.backends.cpu.get_cpu_capability() == "AVX512" else set()
 
 
 def compute_dtype(precision: str, device: torch.device) -> torch.dtype:

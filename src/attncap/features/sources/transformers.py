@@ -6,8 +6,11 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
+from attncap.config.base import Precision
 from attncap.config.features import BackboneSettings
 from attncap.config.registry import register
+from attncap.errors import ConfigError
+from attncap.features import int8
 from attncap.features.backbones import load_transformers, patch_grid, position_options
 from attncap.features.grid import GridExtractor
 from attncap.features.hub import transformers_folder
@@ -16,6 +19,11 @@ from attncap.features.network import Network
 
 class TransformersSettings(BackboneSettings):
     source: Literal["transformers"] = "transformers"
+    precision: Precision | Literal["int8"] = "auto"  # type: ignore[assignment]
+    with_embedding: bool = False  # each cell also holds the network's vector for the whole image
+
+    def details(self) -> str:
+        return super().details() + "+embedding" * self.with_embedding
 
     @model_validator(mode="after")
     def _not_the_presets_network(self) -> Self:
@@ -31,13 +39,29 @@ class TransformersGrid(GridExtractor):
         options = position_options(model, settings.image_size)
 
         def forward(pixels: Tensor) -> Tensor:
-            output = model(pixel_values=pixels, **options).last_hidden_state
-            return patch_grid(output) if output.ndim == 3 else output.permute(0, 2, 3, 1)
+            output = model(pixel_values=pixels, **options)
+            last = output.last_hidden_state
+            maps = patch_grid(last) if last.ndim == 3 else last.permute(0, 2, 3, 1)
+            if not settings.with_embedding:
+                return maps
+            if getattr(output, "pooler_output", None) is None:
+                raise ConfigError(f"'{settings.network}' has no embedding for `with_embedding`")
+            return _beside(maps, output.pooler_output.flatten(1))
 
-        super().__init__(
-            settings, device, Network(model, forward, inputs, settings.precision, device)
-        )
+        in_integers = settings.precision == "int8" and int8.is_fast(device)
+        precision: Precision = "auto" if settings.precision == "int8" else settings.precision
+        network = Network(model, forward, inputs, "fp32" if in_integers else precision, device)
+        super().__init__(settings, device, network)
+        if in_integers:
+            int8.quantise_linears(model)
+            self.batch_size = 4
 
     @staticmethod
     def fetch(settings: TransformersSettings) -> None:
         transformers_folder(settings.network)
+
+
+def _beside(maps: Tensor, embedding: Tensor) -> Tensor:
+    """Each is normalised, since their scales have nothing to do with each other."""
+    maps, embedding = (torch.layer_norm(x.float(), x.shape[-1:]) for x in (maps, embedding))
+    return torch.cat([maps, embedding[:, None, None].expand(*maps.shape[:3], -1)], 3)
