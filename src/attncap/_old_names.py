@@ -24,6 +24,7 @@ MODULES = {
     "files": "util.files",
     "metrics.bootstrap": "metrics.significance",
     "metrics.matching": "metrics.pairing",
+    "metrics.ngrams": "util.ngrams",
     "metrics.record": "metrics.score_file",
     "model_file": "models.file",
     "models.hard_attention": "models.show_attend_tell",

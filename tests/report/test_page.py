@@ -15,23 +15,11 @@ from attncap.stages import report
 
 MARKUP = ["<b>a</b>", "&amp;", "5%_$", "=1", "</script>", '"{{x}}"']
 FILE_NAME = '=<b>&amp;"%_$.png'
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 BRIGHTEST_QUARTER = """canvas => {
   const opacity = [0, 1, 2, 3].map((i) => canvas.getContext("2d").getImageData(
     canvas.width * (0.25 + (i % 2) / 2), canvas.height * (0.25 + (i >> 1) / 2), 1, 1).data[3]);
   return Math.max(...opacity) ? opacity.indexOf(Math.min(...opacity)) : null;
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(
-        filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
-    )
-    if not program:
-        pytest.skip("needs chromium on PATH")
-    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.fixture(scope="module")

@@ -16,13 +16,18 @@ if TYPE_CHECKING:
     from attncap.inference.captioner import Caption
 
 
-@click.command("caption", short_help="Caption photos with a trained model.")
-@click.argument("model", type=click.Path(path_type=Path))
+@click.command("caption", short_help="Caption photos, with the ready model or your own.")
 @click.argument(
-    "images", metavar="IMAGE...", nargs=-1, required=True, type=click.Path(path_type=Path)
+    "paths", metavar="[MODEL] IMAGE...", nargs=-1, required=True, type=click.Path(path_type=Path)
 )
 @click.option("--beam", type=click.IntRange(1, 1000), help="Beam size, if not the model's own.")
 @click.option("--n-best", type=click.IntRange(1, 1000), default=1, help="Captions for each photo.")
+@click.option("--no-repeat-ngram", type=int, metavar="N", help="Repeat no N words; 0 allows all.")
+@click.option("--temperature", type=float, help="Sample: below 1 is safer, above 1 more varied.")
+@click.option("--top-k", type=int, metavar="K", help="Sample from the K likeliest words.")
+@click.option("--top-p", type=float, metavar="P", help="Sample from the likeliest that sum to P.")
+@click.option("--consensus", type=int, metavar="N", help="Sample N, and keep the most typical.")
+@click.option("--seed", type=int, help="Another seed gives other samples.")
 @click.option(
     "--attention",
     "pictures",
@@ -33,35 +38,40 @@ if TYPE_CHECKING:
 @plugin_option
 @click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
 def command(
-    model: Path,
-    images: tuple[Path, ...],
+    paths: tuple[Path, ...],
     beam: int | None,
     n_best: int,
     pictures: Path | None,
     device: str,
     plugins: tuple[str, ...],
     as_json: bool,
+    **decoding: float | None,
 ) -> None:
-    """Caption each IMAGE, a photo or a folder of them, with the MODEL file.
+    """Caption each IMAGE, a photo or a folder of them, with the MODEL file or the ready model.
 
     Further .safetensors files among the arguments decode with it as an ensemble.
     """
-    models = [model, *(path for path in images if path.suffix == ".safetensors")]
-    given = [path for path in images if path not in models]
+    models = [path for path in paths if path.suffix == ".safetensors"]
+    if len(paths) > 1 and paths[0] not in models and not _is_photo(paths[0]):
+        models.insert(0, paths[0])
+    given = [path for path in paths if path not in models]
     if not given:
         raise click.UsageError("name a photo or a folder after the models")
+    failures: list[str] = []
+    photos = _photos(given, failures)
+    if not models and not any(photo.exists() for photo in photos):
+        # A typing mistake should not cost the download of the ready model's backbone.
+        raise _not_captioned([*failures, *(f"{photo}: no such file" for photo in photos)])
     from attncap.inference.captioner import PHOTOS_AT_ONCE, Captioner
     from attncap.util.progress import progress
 
     captioner, taken = Captioner(*models, device=device, plugins=plugins), set[str]()
-    failures: list[str] = []
-    photos = _photos(given, failures)
     results: list[dict[str, Any]] = []
     with progress(photos, "captioning", unit="photo", leave=False) as counted:
-        for paths, loaded in _readable(iter(counted), PHOTOS_AT_ONCE, failures):
-            found = captioner.caption(loaded, beam, n_best, attention=pictures is not None)
+        for batch, loaded in _readable(iter(counted), PHOTOS_AT_ONCE, failures):
+            found = captioner.caption(loaded, beam, n_best, pictures is not None, **decoding)
             counted.clear()
-            for path, image, captions in zip(paths, loaded, found, strict=True):
+            for path, image, captions in zip(batch, loaded, found, strict=True):
                 results.append(_result(path, captions))
                 if pictures is not None:
                     target = pictures / _unused_name(path, taken)
@@ -71,26 +81,36 @@ def command(
     if as_json:
         click.echo(json.dumps(results, indent=1))
     if failures:
-        raise InputError("not captioned:\n  " + "\n  ".join(failures))
+        raise _not_captioned(failures)
+
+
+def _not_captioned(failures: list[str]) -> InputError:
+    return InputError("not captioned:\n  " + "\n  ".join(failures))
+
+
+def _is_photo(path: Path) -> bool:
+    """Or a folder. The first of several arguments is otherwise a model, whatever its name."""
+    from attncap.config.data import IMAGE_SUFFIXES
+    from attncap.data.images import check_image
+
+    if path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
+        return True
+    try:
+        check_image(path, quick=True)
+    except InputError:
+        return False
+    return True
 
 
 def _photos(paths: list[Path], failures: list[str]) -> list[Path]:
-    from attncap.config.data import IMAGE_SUFFIXES
+    from attncap.data.photos import photos_in
 
     photos = []
     for path in paths:
-        if not path.is_dir():
-            photos.append(path)
-            continue
-        inside = [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.suffix.lower() in (*IMAGE_SUFFIXES, ".heic", ".heif")
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        ]
-        if not inside:
-            failures.append(f"{path}: this folder holds no images")
-        photos += inside
+        try:
+            photos += photos_in(path) if path.is_dir() else [path]
+        except InputError as error:
+            failures.append(str(error))
     return photos
 
 
@@ -114,7 +134,10 @@ def _readable(
 
 
 def _result(path: Path, captions: list["Caption"]) -> dict[str, Any]:
-    ranked = [{"caption": caption.text, "score": caption.score} for caption in captions]
+    ranked = [
+        {"caption": c.text, "score": c.score, "words": c.words, "probabilities": c.probabilities}
+        for c in captions
+    ]
     return {"image": str(path), **ranked[0], "n_best": ranked}
 
 

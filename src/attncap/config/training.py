@@ -7,6 +7,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from attncap.config.base import Precision, Settings, Share
 from attncap.config.models import ModelSettings
 
+SAMPLING_KEYS = ("temperature", "top_k", "top_p", "consensus")
+
 
 class VocabularySettings(Settings):
     # `auto` is 5, or less where that would leave much of a small corpus unknown.
@@ -18,6 +20,26 @@ class DecodingSettings(Settings):
     beam: PositiveInt = 3
     max_length: PositiveInt = 20
     length_normalisation: NonNegativeFloat = 0.0
+    no_repeat_ngram: NonNegativeInt = 0
+
+    # Any of these four draws captions at random, in place of beam search.
+    temperature: PositiveFloat | None = None
+    top_k: PositiveInt | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    consensus: Annotated[int, Field(ge=3, le=256)] | None = None  # draws to choose among
+    seed: NonNegativeInt = 0
+
+    @property
+    def samples(self) -> bool:
+        return any(getattr(self, key) is not None for key in SAMPLING_KEYS)
+
+    def signature(self) -> dict[str, str]:
+        """The settings that decide the captions."""
+        keys = ["length_normalisation", "max_length"]
+        keys = [*SAMPLING_KEYS, "seed", keys[1]] if self.samples else ["beam", *keys]
+        keys += ["no_repeat_ngram"] * bool(self.no_repeat_ngram)
+        values = {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+        return {key: f"{v:g}" if isinstance(v, float) else str(v) for key, v in values.items()}
 
 
 class TrainingSettings(Settings):

@@ -61,7 +61,8 @@ def _open(path: Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: larger than the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
-        cause = "not an image in a known format" if Path(path).stat().st_size else "an empty file"
+        is_empty = not isinstance(path, io.BytesIO) and not Path(path).stat().st_size
+        cause = "an empty file" if is_empty else "not an image in a known format"
         raise InputError(f"{path}: {cause}") from error
     except Exception as error:  # decoders raise almost anything on damaged data
         cause = getattr(error, "strerror", None) or f"damaged or cut short ({error})"
@@ -99,3 +100,17 @@ def _through_profile(image: Image.Image) -> Image.Image:
         return ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
     except (OSError, ImageCms.PyCMSError):
         return image
+
+
+def as_shown(image: Image.Image, name: str) -> Image.Image:
+    """As `load_image`, for an open picture. One that a program has changed is not turned again."""
+    if not image.width or not image.height:
+        raise InputError(f"{name}: it has no pixels")
+    try:
+        image.load()
+        if image.format:
+            with suppress(Exception):
+                image = ImageOps.exif_transpose(image)
+        return image if image.mode == "RGB" and not image.info else _to_rgb(image)
+    except Exception as error:
+        raise InputError(f"{name}: closed, damaged or cut short ({error})") from error

@@ -1,28 +1,34 @@
 """Captioning new photos from model files alone."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import itertools
+import math
+import pickle
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import Any, Literal
 
 from PIL import Image
+from pydantic import Field
 
+from attncap.config.base import Settings
 from attncap.config.checking import checked
 from attncap.config.plugins import load_plugins
-from attncap.config.training import DecodingSettings
+from attncap.config.ready import READY, model_path
+from attncap.config.training import SAMPLING_KEYS, DecodingSettings
 from attncap.data.attention import Attention
-from attncap.data.images import load_image
+from attncap.data.photos import Photo, each_photo, is_folder, is_several, open_photo
 from attncap.data.vocabulary import Vocabulary
 from attncap.errors import ConfigError, InputError
 from attncap.features.store import MemoryStore
-from attncap.inference.decoding import trace_attention
-from attncap.inference.search import beam_search
+from attncap.inference.decoding import images_at_once, trace_attention
+from attncap.inference.search import Hypothesis, search
 from attncap.models.building import load_decoders
 from attncap.models.file import ModelFile
 from attncap.models.inputs import FeatureSource, extractors_for
 from attncap.util.runtime import choose_device
 
-Photo = str | PathLike[str] | Image.Image
 PHOTOS_AT_ONCE = 16
 
 
@@ -31,10 +37,16 @@ class Caption:
     text: str
     score: float  # log-probability, divided by length ** length_normalisation
     attention: Attention | None = None
+    words: tuple[str, ...] = ()
+    probabilities: tuple[float, ...] = ()  # of each word, given the photo and the words before it
+
+
+class _Request(Settings):
+    n_best: int = Field(ge=1)
 
 
 class Captioner:
-    """One model file, or several that decode as an ensemble, with the extractors that they name."""
+    """The ready model, one model file, or several that decode as an ensemble."""
 
     def __init__(
         self,
@@ -42,58 +54,105 @@ class Captioner:
         device: str = "auto",
         plugins: Sequence[str | PathLike[str]] = (),
     ) -> None:
-        if not models:
-            raise InputError("a Captioner needs at least one model file")
-        load_plugins(plugins)
-        paths = [Path(model) for model in models]
-        file = ModelFile.join(paths)
+        own = [plugins] if isinstance(plugins, str | PathLike) else plugins
+        for given in (*models, *own):
+            if not isinstance(given, str | PathLike):
+                raise InputError(f"models and plugins are paths, one by one; got {given!r:.80}")
+        load_plugins(own)
+        self._plugins = [Path(plugin).expanduser().resolve() for plugin in own]
+        paths = [model_path(model) for model in models or [READY]]
+        self._load(ModelFile.join(paths), paths[0], device)
+
+    def _load(self, file: ModelFile, path: Path, device: str) -> None:
+        self._file, self._path, self._device_name = file, path, device
         self._device, self._header = choose_device(device), file.header
         self._vocabulary = Vocabulary(file.header.words)
-        self._models = load_decoders(file, self._device, paths[0])
+        self._models = load_decoders(file, self._device, path)
         self._extractors = extractors_for(file.header.members, self._device)
 
-    def __call__(self, photo: Photo) -> str:
-        """One photo's best caption, decoded as the workflow decoded this model's."""
-        return self.caption([photo])[0][0].text
+    def __getstate__(self) -> tuple[Any, ...]:
+        # Pickled apart, since its settings' classes may come from the plugins.
+        return self._plugins, pickle.dumps(self._file), self._path, self._device_name
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._plugins, file, path, device = state
+        load_plugins(self._plugins)
+        self._load(pickle.loads(file), path, device)
+
+    @property
+    def decoding(self) -> DecodingSettings:
+        """How the workflow decoded this model, and how it decodes unless told otherwise."""
+        return self._header.decoding
+
+    def __call__(self, photo: Photo | Iterable[Photo], **decoding: Any) -> Any:
+        """A photo's best caption; a list of them for a list; for a folder, a dict by path."""
+        photos = list(each_photo(photo)) if is_folder(photo) else photo
+        texts = [best.text for best, *_ in self.caption(photos, **decoding)]
+        if is_folder(photo):
+            return dict(zip(map(str, each_photo(photos)), texts, strict=True))
+        return texts if is_several(photo) else texts[0]
 
     def caption(
         self,
-        photos: Sequence[Photo],
+        photos: Photo | Iterable[Photo],
         beam: int | None = None,
         n_best: int = 1,
-        attention: bool = False,
+        attention: bool | Literal["all"] = False,
+        **decoding: Any,
     ) -> list[list[Caption]]:
-        """Each photo's captions, best first. With `attention`, the best says where it looked."""
-        if isinstance(photos, str):
-            raise InputError("`photos` is a list; for one photo, call the Captioner itself")
-        if n_best < 1:
-            raise ConfigError(f"n_best must be 1 or more; got {n_best}")
-        stored = self._header.decoding
-        width = max(stored.beam, n_best) if beam is None else beam
-        settings = checked(DecodingSettings, stored.model_dump() | {"beam": width})
-        if n_best > settings.beam:
-            raise ConfigError(f"a beam of {settings.beam} cannot give the {n_best} best captions")
+        """Each photo's captions, best first. `decoding` takes any of `DecodingSettings`' keys.
+
+        With `attention`, the best caption says where it looked; with "all", each one does.
+        """
+        n_best = checked(_Request, {"n_best": n_best}).n_best
+        settings = _settings(self.decoding, beam, n_best, decoding)
+        rows = settings.consensus or (n_best if settings.samples else settings.beam)
+        at_once = min(PHOTOS_AT_ONCE, images_at_once(self._device, rows))
+        traced = n_best if attention == "all" else int(bool(attention))
+        name = "the photo at index {}" if is_several(photos) else "the photo"
+        images = (open_photo(own, name.format(n)) for n, own in enumerate(each_photo(photos)))
         results = []
-        for start in range(0, len(photos), PHOTOS_AT_ONCE):
-            batch = photos[start : start + PHOTOS_AT_ONCE]
-            images = [p if isinstance(p, Image.Image) else load_image(Path(p)) for p in batch]
-            results += self._caption_batch(images, settings, n_best, attention)
+        while batch := list(itertools.islice(images, at_once)):
+            results += self._caption_batch(batch, settings, n_best, traced)
         return results
 
     def _caption_batch(
-        self, images: list[Image.Image], settings: DecodingSettings, n_best: int, attention: bool
+        self, images: list[Image.Image], settings: DecodingSettings, n_best: int, traced: int
     ) -> list[list[Caption]]:
         stores = [MemoryStore(own, extract(images)) for own, extract in self._extractors]
         sources = [FeatureSource.of(member, stores) for member in self._header.members]
         inputs = [source.read(range(len(images))).to(self._device) for source in sources]
-        results = [
-            [Caption(" ".join(self._vocabulary.decode(h.ids)), h.score) for h in hypotheses]
-            for hypotheses in beam_search(self._models, inputs, settings, n_best)
-        ]
-        if attention:
+        found = search(self._models, inputs, settings, n_best)
+        results = [list(map(self._as_caption, hypotheses)) for hypotheses in found]
+        for rank in range(min(traced, max(map(len, results)))):
             slots = [(number, sources[0].store.get(number)) for number in range(len(images))]
-            texts = [best.text for best, *_ in results]
+            texts = [" ".join(own[min(rank, len(own) - 1)].words) for own in results]
             traces = trace_attention(self._models[0], self._vocabulary, inputs[0], slots, texts)
             for captions, trace in zip(results, traces, strict=True):
-                captions[0] = Caption(captions[0].text, captions[0].score, trace)
+                if rank < len(captions):
+                    captions[rank] = replace(captions[rank], attention=trace)
         return results
+
+    def _as_caption(self, found: Hypothesis) -> Caption:
+        words = tuple(self._vocabulary.decode(found.ids))
+        probabilities = tuple(map(math.exp, found.log_probabilities[: len(words)]))
+        return Caption(" ".join(words), found.score, None, words, probabilities)
+
+
+def _settings(
+    stored: DecodingSettings, beam: int | None, n_best: int, changes: dict[str, Any]
+) -> DecodingSettings:
+    """A beam means beam search, even for a model that is stored to sample."""
+    changes = {key: value for key, value in changes.items() if value is not None}
+    if beam is None:
+        changes["beam"] = max(stored.beam, n_best)
+    elif clash := [key for key in SAMPLING_KEYS if key in changes]:
+        raise ConfigError(f"beam and {clash[0]} exclude each other: {clash[0]} draws at random")
+    else:
+        changes |= {"beam": beam, **dict.fromkeys(SAMPLING_KEYS)}
+    settings = checked(DecodingSettings, stored.model_dump() | changes)
+    if settings.consensus and n_best > settings.consensus:
+        raise ConfigError(f"{settings.consensus} draws cannot give the {n_best} best captions")
+    if not settings.samples and n_best > settings.beam:
+        raise ConfigError(f"a beam of {settings.beam} cannot give the {n_best} best captions")
+    return settings

@@ -10,7 +10,7 @@ from attncap.data.attention import Attention
 from attncap.data.dataset import ImageId
 from attncap.data.vocabulary import START, Vocabulary
 from attncap.features.store import ImageFeatures
-from attncap.inference.search import beam_search
+from attncap.inference.search import search
 from attncap.models.decoder import Decoder, Features
 from attncap.models.inputs import FeatureSource
 from attncap.models.ops import Tokens, fixed_weights
@@ -40,10 +40,11 @@ def caption_images(
 ) -> list[str]:
     """Always in fp32: with fewer bits, rounding would let a caption depend on its batch."""
     device, captions = next(models[0].parameters()).device, []
+    rows = settings.consensus or settings.beam
     with fixed_weights():
-        for batch in in_batches(ids, images_at_once(device, settings.beam), "decoding"):
+        for batch in in_batches(ids, images_at_once(device, rows), "decoding"):
             features = [source.read(batch).to(device) for source in sources]
-            found = beam_search(models, features, settings)
+            found = search(models, features, settings)
             captions += [" ".join(vocabulary.decode(best[0].ids)) for best in found]
     return captions
 

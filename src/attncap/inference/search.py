@@ -1,14 +1,18 @@
 """Beam search and sampling, batched over images, for one model or an ensemble of any models."""
 
+import hashlib
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from attncap.config.training import DecodingSettings
 from attncap.data.vocabulary import END, PAD, START
+from attncap.inference.consensus import agreement
+from attncap.inference.next_word import draw, sampling_weights, without_repeats
 from attncap.models.decoder import Decoder, Features, Memory
 from attncap.models.ops import Tensors, Tokens, fixed_weights
 
@@ -17,6 +21,8 @@ from attncap.models.ops import Tensors, Tokens, fixed_weights
 class Hypothesis:
     ids: list[int]  # with END, unless the caption reached the length limit
     score: float  # log-probability, divided by length ** length_normalisation
+    # The model's own for each id, before any temperature or ban.
+    log_probabilities: list[float] = field(default_factory=list, compare=False)
 
 
 class _Decoding:
@@ -56,6 +62,26 @@ def _take(table: Tensor, columns: Tensor) -> Tensor:
     return table.take_along_dim(columns[:, :, None], dim=1)
 
 
+def search(
+    models: Sequence[Decoder],
+    features: Sequence[Features],
+    settings: DecodingSettings,
+    n_best: int = 1,
+) -> list[list[Hypothesis]]:
+    """Each image's captions by whichever method the settings name, best first."""
+    if not settings.samples:
+        return beam_search(models, features, settings, n_best)
+    found = []
+    for drawn in _sample_captions(models, features, settings, settings.consensus or n_best):
+        if settings.consensus:
+            order = np.argsort(-agreement([own.ids for own in drawn]), kind="stable")
+            distinct = {tuple(drawn[index].ids): drawn[index] for index in order}
+            found.append(list(distinct.values())[:n_best])
+        else:
+            found.append(sorted(drawn, key=lambda own: -own.score))
+    return found
+
+
 @fixed_weights()
 def beam_search(
     models: Sequence[Decoder],
@@ -77,10 +103,12 @@ def beam_search(
     best_ids = torch.full((decoding.images, n_best, limit), PAD, device=device)
     scores = torch.zeros(decoding.images, 1, device=device)  # [active, beams]
     ids = torch.full((decoding.images, 1, limit), PAD, device=device)
+    steps, best_steps = (torch.zeros(own.shape, device=device) for own in (ids, best_ids))
     words = torch.full_like(active, START)
 
     for length in range(1, limit + 1):
         log_p = decoding.log_probabilities(words.flatten())
+        log_p = without_repeats(log_p, ids.flatten(0, 1)[:, : length - 1], settings.no_repeat_ngram)
         first_allowed = END + 1 if length == 1 else END
         images, beams = scores.shape
         choices = min(settings.beam, log_p.shape[1] - first_allowed)
@@ -89,13 +117,15 @@ def beam_search(
         scores, chosen = candidates.topk(min(settings.beam, beams * choices))
         parents = chosen // choices
         words = top_words.view(images, -1).gather(1, chosen) + first_allowed
-        ids = _take(ids, parents)
+        ids, steps = _take(ids, parents), _take(steps, parents)
         ids[:, :, length - 1] = words
+        steps[:, :, length - 1] = top_log_p.view(images, -1).gather(1, chosen)
 
         ends = (words == END) | (length == limit)
         final = (scores / length**power).masked_fill(~ends, -torch.inf)
         kept_scores, kept = torch.cat([best_scores[active], final], 1).topk(n_best)
         best_ids[active] = _take(torch.cat([best_ids[active], ids], 1), kept)
+        best_steps[active] = _take(torch.cat([best_steps[active], steps], 1), kept)
         best_scores[active] = kept_scores
         scores = scores.masked_fill(ends, -torch.inf)
         if length == limit:
@@ -108,19 +138,58 @@ def beam_search(
                 break
             if len(hopeful) < images:
                 decoding.keep_images(hopeful)
-                active, scores, ids, words, rows = (
-                    tensor[hopeful] for tensor in (active, scores, ids, words, rows)
+                active, scores, ids, steps, words, rows = (
+                    tensor[hopeful] for tensor in (active, scores, ids, steps, words, rows)
                 )
         decoding.keep_rows(rows.flatten())
 
+    return _hypotheses(best_ids, best_scores, best_steps)
+
+
+def _hypotheses(ids: Tensor, scores: Tensor, steps: Tensor) -> list[list[Hypothesis]]:
+    def one(caption: list[int], score: float, log_p: list[float]) -> Hypothesis:
+        length = len(caption) - caption.count(PAD)
+        return Hypothesis(caption[:length], score, log_p[:length])
+
     return [
-        [
-            Hypothesis([word for word in caption if word != PAD], score)
-            for caption, score in zip(captions, own_scores, strict=True)
-            if score > -math.inf
-        ]
-        for captions, own_scores in zip(best_ids.tolist(), best_scores.tolist(), strict=True)
+        [one(*own) for own in zip(*image, strict=True) if own[1] > -math.inf]
+        for image in zip(ids.tolist(), scores.tolist(), steps.tolist(), strict=True)
     ]
+
+
+@fixed_weights()
+def _sample_captions(
+    models: Sequence[Decoder], features: Sequence[Features], settings: DecodingSettings, n: int
+) -> list[list[Hypothesis]]:
+    decoding = _Decoding(
+        models, [m.encode(own) for m, own in zip(models, features, strict=True)], n
+    )
+    limit = settings.max_length
+    uniform = _random_numbers(features[0], settings.seed, n, limit).to(decoding.device)
+    steps = torch.zeros_like(uniform)
+
+    def choose(log_p: Tensor, so_far: Tensor, rows: Tensor) -> Tensor:
+        position = so_far.shape[1]
+        first_allowed = END if position else END + 1
+        allowed = without_repeats(log_p, so_far, settings.no_repeat_ngram)[:, first_allowed:]
+        weights = sampling_weights(allowed, settings)
+        words = draw(weights, uniform[rows, position, None]) + first_allowed
+        steps[rows, position] = log_p.gather(1, words[:, None])[:, 0]
+        return words
+
+    ids = _grow(decoding, n, limit, choose).view(-1, n, limit)
+    steps = steps.view(ids.shape).masked_fill(ids == PAD, 0)
+    scores = steps.sum(2) / (ids != PAD).sum(2) ** settings.length_normalisation
+    return _hypotheses(ids, scores, steps)
+
+
+def _random_numbers(features: Features, seed: int, n: int, limit: int) -> Tensor:
+    """[B*n, limit], seeded by each image's own features, so that its batch leaves no trace."""
+    numbers = []
+    for values in features.values.float().cpu().numpy():
+        image = int.from_bytes(hashlib.sha256(values.tobytes()).digest())
+        numbers.append(np.random.default_rng([seed, image]).random((n, limit), np.float32))
+    return torch.from_numpy(np.concatenate(numbers))
 
 
 @fixed_weights()
@@ -134,20 +203,29 @@ def sample(
     decoding = _Decoding(
         [model], [model.encode(features) if isinstance(features, Features) else features], k=n
     )
+    decoding.shrinks &= not static
+
+    def choose(log_p: Tensor, *_: Tensor) -> Tensor:
+        return draw(log_p[:, END:].softmax(1), torch.rand_like(log_p[:, :1])) + END
+
+    return _grow(decoding, n, max_length, choose)
+
+
+def _grow(
+    decoding: _Decoding, n: int, limit: int, choose: Callable[[Tensor, Tensor, Tensor], Tensor]
+) -> Tensor:
+    """`choose` gets the next word's log-probabilities, the ids so far, and which rows those are."""
     active = torch.arange(decoding.images * n, device=decoding.device)
-    ids = torch.full((len(active), max_length), PAD, device=decoding.device)
+    ids = torch.full((len(active), limit), PAD, device=decoding.device)
     words = torch.full_like(active, START)
     ended = torch.zeros_like(active, dtype=torch.bool)
 
-    for position in range(max_length):
-        # One uniform number for each caption, where `multinomial` draws one for every word.
-        cumulative = decoding.log_probabilities(words)[:, END:].softmax(1).cumsum(1)
-        point = torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:]
-        drawn = torch.searchsorted(cumulative, point, right=True)[:, 0]
-        words = drawn.clamp(max=cumulative.shape[1] - 1) + END
+    for position in range(limit):
+        so_far = ids[active, :position] if decoding.shrinks else ids[:, :position]
+        words = choose(decoding.log_probabilities(words), so_far, active)
         ids[active, position] = words.masked_fill(ended, PAD)
         ended |= words == END
-        if decoding.shrinks and not static:
+        if decoding.shrinks:
             (running,) = torch.where(~ended.view(-1, n).all(1))
             if len(running) == 0:
                 break

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from attncap.errors import InputError
-from attncap.metrics.ngrams import TextIndex
+from attncap.util.ngrams import TextIndex
 
 
 @dataclass(frozen=True)

@@ -87,14 +87,9 @@ def decode(
 
 
 def _signature(header: Header) -> dict[str, str]:
-    members, decoding = header.members, header.decoding
+    members = header.members
     features = [own.describe() for member in members for own in member.feature_sets]
-    signature = {
-        "features": "+".join(dict.fromkeys(features)),
-        "beam": str(decoding.beam),
-        "length_normalisation": f"{decoding.length_normalisation:g}",
-        "max_length": str(decoding.max_length),
-    }
+    signature = {"features": "+".join(dict.fromkeys(features)), **header.decoding.signature()}
     for member in members:
         signature |= member.model.signature()
     if len(members) > 1:

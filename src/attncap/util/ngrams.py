@@ -34,9 +34,15 @@ def flatten(sentences: Sequence[Sequence[int]]) -> tuple[np.ndarray, np.ndarray]
 
 
 class NgramIndex:
-    """Every image's references, with document frequencies counted once over all of them."""
+    """Every image's references, with document frequencies counted once over all of them.
 
-    def __init__(self, references: Sequence[Sequence[Sequence[int]]]) -> None:
+    Too few images to count over can give `word_idf`, by token id. An n-gram then weighs the sum of
+    its words', and only captions whose n-grams are all among the references can be scored.
+    """
+
+    def __init__(
+        self, references: Sequence[Sequence[Sequence[int]]], word_idf: np.ndarray | None = None
+    ) -> None:
         self._references_of = np.fromiter(map(len, references), np.int64, len(references))
         if not len(references) or not self._references_of.all():
             raise ValueError("there must be at least one image, and a reference for each")
@@ -67,6 +73,8 @@ class NgramIndex:
         entries[end] = _PAST_THE_END
         self._entries, self._vectors, self._counts = entries[: end + 1], vectors[:end], counts[:end]
         self._idf = np.log(len(references) / np.maximum(frequency, 1))
+        if word_idf is not None:
+            self._idf[:-1] = self._sums_over_words(word_idf)
         squares = np.zeros(_ORDERS * len(image_of))
         for span in spans:
             np.add.at(squares, vectors[span], (counts[span] * self._idf[entries[span] & _LOW]) ** 2)
@@ -98,6 +106,15 @@ class NgramIndex:
         np.maximum.at(most, item, self._counts[entry])
         totals = np.bincount(items.vector, np.minimum(items.counts, most), _ORDERS * len(images))
         return totals.astype(np.int64).reshape(-1, _ORDERS)
+
+    def _sums_over_words(self, values: np.ndarray) -> np.ndarray:
+        """For each n-gram of the table, which is sorted by n."""
+        pairs = values[self._pairs[:-1] >> _BITS] + values[self._pairs[:-1] & _LOW]
+        starts = self._grams.searchsorted(np.arange(1, _ORDERS) << 2 * _BITS)
+        highs = np.split(self._grams[:-1] >> _BITS & _LOW, starts)
+        lows = np.split(self._grams[:-1] & _LOW, starts)
+        trigrams, fourgrams = pairs[highs[2]] + values[lows[2]], pairs[highs[3]] + pairs[lows[3]]
+        return np.concatenate([values[lows[0]], pairs[lows[1]], trigrams, fourgrams])
 
     def _ngrams(self, tokens: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Every n-gram as an integer, with n - 1 in its top bits, and the sentence of each."""
