@@ -123,7 +123,7 @@ def test_paper_scale(name):
         sizes = own.recipe.model.hidden_size, own.recipe.vocabulary.size
         return network, *sizes, training.optimiser, training.batch_images, training.epochs
 
-    assert essentials("hard") == ("vgg16.tv_in1k", 1800, 10000, "adam", 13, 30)
+    assert essentials("hard") == ("vgg19.tv_in1k", 1800, 10000, "adam", 13, 30)
     assert essentials("adaptive") == ("resnet152.tv_in1k", 512, 6000, "adam", 13, 12)
     assert essentials("updown_arnet") == ("detectron2", 1024, None, "adamax", 20, 50)
     assert essentials("updown_scst") == ("detectron2", 1024, None, "adam", 10, 10)
@@ -208,7 +208,7 @@ def test_every_exemption_from_the_digests_exists():
         ("models/arnet.py", ".square()", ".abs()", {"updown"}),
         ("models/layers.py", ".relu()", ".tanh()", {"updown", "transformer"}),
         ("models/inputs.py", "numpy(values)", "numpy(-values)", {"updown", "transformer"}),
-        ("stages/train.py", "shape, seed)", "shape, seed + 1)", {"updown", "transformer"}),
+        ("training/starting.py", "shape, seed)", "shape, seed + 1)", {"updown", "transformer"}),
         ("training/optimisation.py", "share = 1.0", "share = 0.5", {"updown", "transformer"}),
     ],
 )

@@ -69,6 +69,7 @@ SCENES = WORK / "scenes"
 DATASET = WORK / "dataset.json"
 NETWORKS = WORK / "features" / "{features}.networks.json"
 SHARD = WORK / "features" / "{features}" / "{shard}.h5"
+WORD_VECTORS = WORK / "word_vectors" / "{variant}.safetensors"
 TRAINED = WORK / "training" / f"{RUN}.safetensors"
 MODEL = WORK / "models" / f"{RUN}.safetensors"
 RUN_RECORD = WORK / "decoded" / SIDE / f"{RUN}.json"
@@ -141,6 +142,15 @@ def weights_of(variants, seed):
     return [fill(TRAINED, variant=name, seed=seed) for name in names]
 
 
+def word_vectors_of(wildcards):
+    return [fill(WORD_VECTORS, **wildcards)] if trained(wildcards).word_vectors else []
+
+
+def word_vector_file(wildcards):
+    file = trained(wildcards).word_vectors.file
+    return [ancient(str(file))] if file else []
+
+
 def kept_model(wildcards):
     path = KEPT.get(fill(RUN, **wildcards))
     return [str(path)] if path else []
@@ -183,8 +193,10 @@ def feature_code(wildcards):
 
 
 def model_code(stage, variant):
-    models = (EXPERIMENT.trained(member).recipe.model for member in EXPERIMENT.members(variant))
-    return code_digest(stage, None, *(model.file for model in models))
+    members = [EXPERIMENT.trained(member) for member in EXPERIMENT.members(variant)]
+    # A tuned CNN's last stages are part of the model.
+    tuned = (EXPERIMENT.features[own.features].file for own in members if own.tuned_grid)
+    return code_digest(stage, None, *(own.recipe.model.file for own in members), *tuned)
 
 
 def data_inputs(wildcards):

@@ -1,3 +1,30 @@
+rule word_vectors:
+    """On the submitting host, since an encoder is downloaded."""
+    input:
+        dataset=DATASET,
+        file=word_vector_file,
+    output:
+        WORD_VECTORS,
+    log:
+        LOGS / "word_vectors" / "{variant}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=4000,
+        runtime=60,
+        gpu=0,
+    params:
+        settings=lambda wildcards: trained(wildcards).word_vectors.model_dump_json(),
+        vocabulary=lambda wildcards: trained(wildcards).recipe.vocabulary.model_dump_json(),
+        code=code_digest("word_vectors"),
+    shell:
+        "python3 -m attncap.stages word_vectors.look_up --settings {params.settings:q}"
+        " --vocabulary {params.vocabulary:q} --dataset {input.dataset:q} --output {output:q}"
+        " {params.stamp} 2>&1 | tee {log:q} >&2"
+
+
 rule train:
     """Its checkpoint is no output, or Snakemake would delete it when the job is killed."""
     input:
@@ -5,6 +32,7 @@ rule train:
         features=lambda wildcards: shards(trained(wildcards).features),
         saliency=lambda wildcards: shards(trained(wildcards).saliency),
         parent=lambda wildcards: weights_of([trained(wildcards).parent], wildcards.seed),
+        word_vectors=word_vectors_of,
     output:
         TRAINED,
     log:
@@ -31,6 +59,7 @@ rule train:
         "python3 -m attncap.stages train.train --recipe {params.recipe:q} --seed {wildcards.seed}"
         " --dataset {input.dataset:q} --features {input.features:q}"
         " --saliency {input.saliency:q} --parent {input.parent:q} --output {output:q}"
+        " --word-vectors {input.word_vectors:q}"
         " --code {params.code} --checkpoint-minutes {resources.checkpoint_minutes}"
         " --cuda-graphs {resources.cuda_graphs} --store {params.store:q} --kept {params.kept:q}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"

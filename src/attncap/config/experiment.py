@@ -17,7 +17,7 @@ from pydantic import (
 from attncap.config.base import Name, Settings
 from attncap.config.checking import checked, merge, suggest
 from attncap.config.data import DatasetSettings, SourceName, SourceSettings
-from attncap.config.feature_sets import resolve_feature_sets
+from attncap.config.feature_sets import add_frozen_stages, resolve_feature_sets
 from attncap.config.features import FeatureSettings
 from attncap.config.files import read_config
 from attncap.config.metrics import OF_MODELS, MetricSettings, resolve_metrics
@@ -157,6 +157,9 @@ def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
 def _resolve(name: str, resolver: Resolver, sets: dict[str, FeatureSettings]) -> Trained | Ensemble:
     variant = resolver.resolve(name)
     if isinstance(variant, Trained):
+        if variant.parent:
+            _resolve(variant.parent, resolver, sets)
+        add_frozen_stages(name, variant, sets)
         _check_features(name, variant, sets)
     else:
         for member in variant.members:

@@ -4,7 +4,8 @@ from attncap.config.base import Settings
 from attncap.config.checking import checked, merge, suggest
 from attncap.config.features import DEFAULT_SOURCES, FeatureSettings
 from attncap.config.registry import SOURCES
-from attncap.config.variants import Section
+from attncap.config.training import FineTuningSettings
+from attncap.config.variants import Section, Trained
 from attncap.errors import ConfigError
 
 
@@ -19,6 +20,10 @@ def resolve_feature_sets(
     if "grid" in own:  # whoever chooses the grid chooses it for regions too
         preset = {n: {k: v for k, v in s.items() if k != "backbone"} for n, s in preset.items()}
     sets = merge(preset, own)
+    for name in preset.keys() & own.keys():
+        # The preset's `detector` is a name that only the preset's source knows.
+        if sets[name].get("source") != preset[name].get("source") and "detector" not in own[name]:
+            sets[name].pop("detector", None)
     grids = {name: values for name, values in sets.items() if values.get("kind") == "grid"}
     checked(_FeatureSets, {"features": grids})
     for name, values in sets.items():
@@ -36,6 +41,26 @@ def resolve_feature_sets(
             )
         sets[name] = {**values, "backbone": grids[backbone]}
     return checked(_FeatureSets, {"features": sets}).features
+
+
+def add_frozen_stages(name: str, variant: Trained, sets: dict[str, FeatureSettings]) -> None:
+    """Fine-tuning reads a feature set of its own, which stops short of the tuned stages."""
+    if not variant.tuned_grid or not (tuning := variant.recipe.fine_tuning):
+        return
+    if (grid := sets[variant.tuned_grid]).source != "timm":
+        raise ConfigError(
+            f"variants.{name}.fine_tune needs a grid of the source timm, but {variant.parent} "
+            f"reads '{variant.tuned_grid}', of the source {grid.source}"
+        )
+    stored = frozen_stages(grid, tuning)
+    if sets.setdefault(variant.features, stored) != stored:
+        raise ConfigError(f"features.{variant.features}: {name} needs this name; choose another")
+
+
+def frozen_stages(grid: FeatureSettings, tuning: FineTuningSettings) -> FeatureSettings:
+    return SOURCES["frozen_stages"](
+        backbone=grid.model_dump(), tuned_stages=tuning.stages, from_pixels=tuning.crop < 1
+    )
 
 
 def _refuse_ignored(name: str, source: str, given: Section) -> None:

@@ -22,6 +22,8 @@ class FeatureSetSettings(EntrySettings):
     # Its implementation is then a function that reads another tool's files, not an `Extractor`.
     reads_files: ClassVar[bool] = False
     in_one_shard: ClassVar[bool] = False
+    # The model then holds its implementation's `remaining_layers`, to tune them.
+    is_unfinished: ClassVar[bool] = False
 
     kind: Literal["grid", "regions", "saliency"]
     source: str

@@ -1,5 +1,6 @@
 """Settings of the vocabulary, of training and of decoding."""
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -14,6 +15,22 @@ class VocabularySettings(Settings):
     # `auto` is 5, or less where that would leave much of a small corpus unknown.
     min_count: PositiveInt | Literal["auto"] = "auto"
     size: PositiveInt | None = None
+
+
+class WordVectorSettings(Settings):
+    source: Annotated[str, Field(min_length=1)]  # a GloVe file, or an encoder's name or folder
+    frozen: bool = False
+
+    @property
+    def file(self) -> Path | None:
+        path = Path(self.source).expanduser()
+        return path if path.suffix.lower() in (".txt", ".vec") or path.is_file() else None
+
+
+class FineTuningSettings(Settings):
+    stages: NonNegativeInt = 1  # 0 trains the decoder alone, as a control
+    learning_rate: PositiveFloat = 1e-5
+    crop: Annotated[float, Field(gt=0, le=1)] = 1  # the least share of each side that is kept
 
 
 class DecodingSettings(Settings):
@@ -77,3 +94,5 @@ class Recipe(Settings):
     model: ModelSettings
     vocabulary: VocabularySettings = VocabularySettings()
     training: TrainingSettings = TrainingSettings()
+    frozen_words: bool = False
+    fine_tuning: FineTuningSettings | None = None

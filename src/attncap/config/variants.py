@@ -1,14 +1,14 @@
 """From a variant's entry in the config to everything that defines it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import Field, NonNegativeInt
 
 from attncap.config.base import Name, Settings
-from attncap.config.checking import checked, merge, suggest
+from attncap.config.checking import Model, checked, merge, suggest
 from attncap.config.registry import FAMILIES
-from attncap.config.training import DecodingSettings, Recipe
+from attncap.config.training import DecodingSettings, FineTuningSettings, Recipe, WordVectorSettings
 from attncap.errors import ConfigError
 
 # A self-critical stage takes these from the run that it follows.
@@ -36,6 +36,8 @@ class Entry(Sections):
     ensemble: list[Name] | None = Field(default=None, min_length=2)
     features: Name | None = None
     saliency: Name | None = None
+    word_vectors: Section | None = None
+    fine_tune: Section | None = None
     seeds: list[NonNegativeInt] | None = Field(default=None, min_length=1)
 
 
@@ -54,6 +56,8 @@ class Trained:
     saliency: str | None
     parent: str | None
     decoding: DecodingSettings
+    word_vectors: WordVectorSettings | None = None
+    tuned_grid: str | None = None  # the grid whose frozen stages' output `features` holds
 
 
 @dataclass(frozen=True)
@@ -73,13 +77,20 @@ class Resolver:
         lineage = self._lineage(name, waiting)
         waiting = (*waiting, name)
         members, parent = self._last(lineage, "ensemble"), self._last(lineage, "follows")
-        if members:
-            self._refuse(
-                lineage, "it is an ensemble", "follows", "features", "saliency", *_RECIPE_KEYS
+        tuning = self._optional(name, lineage, "fine_tune", FineTuningSettings)
+        if tuning and not parent:
+            raise ConfigError(
+                f"variants.{name}: `fine_tune` needs `follows`, a model to go on from"
             )
+        if members:
+            self._refuse(lineage, "it is an ensemble", "follows", "training", *_INHERITED_KEYS)
             return self._ensemble(name, lineage, [self._trained(m, waiting) for m in members])
         if parent:
-            self._refuse(lineage, f"it follows {parent}", "features", "saliency", *_RECIPE_KEYS[:2])
+            self._refuse(lineage, f"it follows {parent}", *_INHERITED_KEYS)
+            if tuning:
+                return self._fine_tuned(
+                    name, lineage, parent, self._trained(parent, waiting), tuning
+                )
             return self._self_critical(name, lineage, parent, self._trained(parent, waiting))
         return self._from_scratch(name, lineage)
 
@@ -92,7 +103,9 @@ class Resolver:
                 "a variant needs a family (your own goes under `plugins`), "
                 "or one of `extends`, `follows` and `ensemble`"
             )
+        vectors = self._optional(name, lineage, "word_vectors", WordVectorSettings)
         sections = {
+            "frozen_words": bool(vectors and vectors.frozen),
             "model": self._merged(lineage, "model", only=set(FAMILIES[family].model_fields)),
             "vocabulary": self._merged(lineage, "vocabulary"),
             "training": self._merged(lineage, "training"),
@@ -103,7 +116,7 @@ class Resolver:
         maps = self._last(lineage, "saliency") or "saliency"
         decoding = checked(DecodingSettings, self._merged(lineage, "decoding"), f"{where}.decoding")
         return Trained(
-            recipe, features, maps if recipe.model.needs_saliency else None, None, decoding
+            recipe, features, maps if recipe.model.needs_saliency else None, None, decoding, vectors
         )
 
     def _self_critical(self, name: str, lineage: list[str], parent: str, base: Trained) -> Trained:
@@ -112,10 +125,40 @@ class Resolver:
             {"objective": "self_critical"},
             self._merged(lineage, "training", defaults="self_critical"),
         )
-        where = f"variants.{name}"
-        recipe = checked(Recipe, {**base.recipe.model_dump(), "training": training}, where)
+        changes = {"training": training, "fine_tuning": None}
+        recipe = checked(Recipe, base.recipe.model_dump() | changes, f"variants.{name}")
         decoding = self._decoding(name, lineage, base)
-        return Trained(recipe, base.features, base.saliency, parent, decoding)
+        return replace(base, recipe=recipe, parent=parent, decoding=decoding, word_vectors=None)
+
+    def _fine_tuned(
+        self, name: str, lineage: list[str], parent: str, base: Trained, tuning: FineTuningSettings
+    ) -> Trained:
+        own = (entry.training for entry in self._entries(lineage))
+        training = merge(base.recipe.training.model_dump(), *own)
+        changes = {"training": training, "fine_tuning": tuning if tuning.stages else None}
+        recipe = checked(Recipe, base.recipe.model_dump() | changes, f"variants.{name}")
+        decoding = self._decoding(name, lineage, base)
+        child = replace(base, recipe=recipe, parent=parent, decoding=decoding, word_vectors=None)
+        if not tuning.stages:
+            if tuning.crop < 1:
+                raise ConfigError(f"variants.{name}.fine_tune: `crop` needs `stages` above 0")
+            return child
+        if tuning.crop < 1 and recipe.training.objective == "self_critical":
+            raise ConfigError(f"variants.{name}.fine_tune.crop: self-critical training cannot crop")
+        grid = base.tuned_grid or base.features
+        stored = f"{grid}-{'pixels' if tuning.crop < 1 else 'frozen'}-{tuning.stages}"
+        if base.tuned_grid and stored != base.features:
+            raise ConfigError(
+                f"variants.{name}.fine_tune: {parent} has tuned its CNN already, so this must have "
+                "the same `stages`, and `crop` only if that did"
+            )
+        return replace(child, features=stored, tuned_grid=grid)
+
+    def _optional(self, name: str, lineage: list[str], key: str, kind: type[Model]) -> Model | None:
+        given = [
+            own for entry in self._entries(lineage) if (own := getattr(entry, key)) is not None
+        ]
+        return checked(kind, merge(*given), f"variants.{name}.{key}") if given else None
 
     def _ensemble(self, name: str, lineage: list[str], members: list[Trained]) -> Ensemble:
         if len({member.recipe.vocabulary for member in members}) > 1:
@@ -171,4 +214,4 @@ class Resolver:
                 raise ConfigError(f"variants.{lineage[-1]}.{key} cannot be set: {reason}")
 
 
-_RECIPE_KEYS = ("model", "vocabulary", "training")
+_INHERITED_KEYS = ("features", "saliency", "model", "vocabulary", "word_vectors")

@@ -9,6 +9,7 @@ import torch
 
 from attncap.data.dataset import Example
 from attncap.data.vocabulary import END, START, Vocabulary
+from attncap.inference.decoding import in_batches
 from attncap.models.decoder import Decoder
 from attncap.models.inputs import FeatureSource
 from attncap.models.ops import Tokens, fixed_weights
@@ -29,10 +30,8 @@ def read_references(
     examples: Sequence[Example],
     vocabulary: Vocabulary,
 ) -> Iterator[Reading]:
-    for start in range(0, len(examples), IMAGES_AT_ONCE):
-        yield from _read_batch(
-            models, sources, examples[start : start + IMAGES_AT_ONCE], vocabulary
-        )
+    for batch in in_batches(examples, IMAGES_AT_ONCE, "references"):
+        yield from _read_batch(models, sources, batch, vocabulary)
 
 
 @fixed_weights()

@@ -8,6 +8,7 @@ from attncap.config.models import DecoderSettings, Shape
 from attncap.errors import InputError
 from attncap.models.decoder import Decoder
 from attncap.models.file import ModelFile
+from attncap.models.fine_tuned import FineTuned
 from attncap.util.seeding import derive_seed
 
 
@@ -28,6 +29,8 @@ def load_decoders(file: ModelFile, device: torch.device, source: Path) -> list[D
     models = []
     for member, weights in zip(file.header.members, file.weights, strict=True):
         model = build_model(member.model, member.shape)
+        if member.features.is_unfinished:
+            model = FineTuned(model, member.features)
         try:
             model.load_state_dict({name: torch.from_numpy(v) for name, v in weights.items()})
         except RuntimeError as error:

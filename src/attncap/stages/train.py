@@ -12,7 +12,6 @@ from attncap.data.dataset import Dataset, Example
 from attncap.data.vocabulary import Vocabulary
 from attncap.errors import InputError
 from attncap.features.store import FeatureStore
-from attncap.models.building import build_model, load_decoders
 from attncap.models.decoder import Decoder
 from attncap.models.file import Header, Member, ModelFile
 from attncap.models.inputs import FeatureSource
@@ -24,7 +23,9 @@ from attncap.training.keys import model_key, recipe_record
 from attncap.training.loop import Job, Trainer
 from attncap.training.objectives import CrossEntropy, Objective, SelfCritical, training_reward
 from attncap.training.resident import ResidentSource, fits
+from attncap.training.starting import from_parent, new_model
 from attncap.training.validation import Validation
+from attncap.util.digests import file_digest
 from attncap.util.files import link
 
 
@@ -37,6 +38,7 @@ def train(
     seed: int = 1,
     saliency: list[Path] | None = None,
     parent: Path | None = None,
+    word_vectors: Path | None = None,
     code: str = "",
     threads: int = 1,
     device: str = "auto",
@@ -45,10 +47,12 @@ def train(
     cuda_graphs: Literal["auto", "always", "never"] = "auto",
     store: Path | None = None,
     kept: Path | None = None,
+    batches: int | None = None,
 ) -> None:
     """Train from scratch, or on from `parent`. A killed run resumes from beside its output.
 
     A model that the `store` holds is not trained again, and `kept` stands in for one.
+    A preflight cuts each epoch to `batches`, and gives no store.
     """
     if kept:
         link(kept, output)
@@ -66,6 +70,10 @@ def train(
         Vocabulary(start.header.words) if start else Vocabulary.build(texts, recipe.vocabulary)
     )
     member, made_from = _member(recipe, vocabulary, slots, maps), recipe_record(recipe, data, start)
+    if start and slots.settings.is_unfinished:  # the decoder still reads the CNN's last map
+        member = member.model_copy(update={"shape": start.header.members[0].shape})
+    if word_vectors:
+        made_from["word_vectors"] = file_digest(word_vectors)
     key = model_key(made_from, data, [slots] if maps is None else [slots, maps], start, seed, code)
     if store and take_model(store, key, member, output):
         return
@@ -73,9 +81,9 @@ def train(
         launch(sys.argv[1:], settings.processes, device, jobs_per_gpu)
         return
     if parent is None or start is None:
-        model = build_model(recipe.model, member.shape, seed)
+        model = new_model(recipe, member, vocabulary, seed, word_vectors)
     else:
-        (model,) = load_decoders(start, torch.device("cpu"), parent)
+        model = from_parent(recipe, member, start, parent)
 
     checkpoint = checkpoint_path(output, key[:12])
     with join_group(device, jobs_per_gpu) as group:
@@ -98,7 +106,14 @@ def train(
             ),
             Validation(held_out, source, vocabulary, settings.validation, group),
             Job(
-                output.stem, seed, group, checkpoint, 60 * checkpoint_minutes, workers, cuda_graphs
+                output.stem,
+                seed,
+                group,
+                checkpoint,
+                60 * checkpoint_minutes,
+                workers,
+                cuda_graphs,
+                batches,
             ),
         ).run()
     if not group.is_rank_zero:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from attncap.config.experiment import Experiment
+from attncap.config.feature_sets import frozen_stages
 from attncap.config.features import FeatureSettings
 from attncap.config.variants import Trained
 from attncap.models.file import Member, ModelFile, read_record
@@ -51,10 +52,16 @@ def keeping(experiment: Experiment, models: dict[str, Path]) -> Experiment:
             continue
         if path := next((paths[own] for own in _ancestry(experiment, name) if own in paths), None):
             member: Member = ModelFile.load(path).header.members[0]
+            tunings = (
+                experiment.trained(n).recipe.fine_tuning for n in _ancestry(experiment, name)
+            )
+            tuning = next(filter(None, tunings), None)
             variants[name] = replace(
                 variant,
                 recipe=variant.recipe.model_copy(update={"model": member.model}),
-                features=named(member.features),
+                features=named(
+                    frozen_stages(member.features, tuning) if tuning else member.features
+                ),
                 saliency=named(member.saliency) if member.saliency else None,
             )
     return replace(experiment, features=features, variants=variants)

@@ -42,6 +42,7 @@ class Job:
     checkpoint_seconds: float = 300
     workers: int = 0
     cuda_graphs: str = "auto"
+    batches: int | None = None  # a preflight's epoch ends after so many
 
 
 class Trainer:
@@ -56,6 +57,7 @@ class Trainer:
         self.data, self.validate, self.job, self.group = data, validate, job, job.group
         self.updater = _updater(objective, job)
         self.batches = math.ceil(len(data) / self.settings.batch_images)
+        self.batches = min(self.batches, job.batches or self.batches)
         self.average = Average(self.model, self.settings.average_epochs * self.batches)
         self.progress, self.best = resume(job.checkpoint, self.updater, self.average.model)
         self.epochs = max(self.settings.epochs, math.ceil(self.settings.min_steps / self.batches))
@@ -98,7 +100,7 @@ class Trainer:
         epoch = len(progress.epochs)
         order = epoch_order(len(self.data), self.settings.batch_images, job.seed, epoch)
         batches = load_batches(
-            self.data, order[progress.batches_done :], self.group.device, job.workers
+            self.data, order[progress.batches_done : self.batches], self.group.device, job.workers
         )
         unread: list[Tensors] = []
         read_at = asked_at = time.monotonic()

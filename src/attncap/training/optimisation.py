@@ -1,6 +1,7 @@
 """The optimiser and its schedule."""
 
 import math
+from typing import Any
 
 import torch
 from torch import nn
@@ -30,4 +31,15 @@ def make_optimiser(
     kinds = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "adamax": torch.optim.Adamax}
     kernel = "foreach" if settings.optimiser == "adamax" else "fused"  # Adamax has no fused one
     options = {"weight_decay": settings.weight_decay, "capturable": capturable, kernel: True}
-    return kinds[settings.optimiser](model.parameters(), settings.learning_rate, **options)
+    return kinds[settings.optimiser](_groups(model), settings.learning_rate, **options)
+
+
+def _groups(model: nn.Module) -> list[dict[str, Any]]:
+    """A layer with a `rate_share` follows the schedule at that share of its rate."""
+    groups: list[dict[str, Any]] = [
+        {"params": list(layer.parameters()), "rate_share": layer.rate_share}
+        for layer in model.modules()
+        if hasattr(layer, "rate_share")
+    ]
+    apart = {id(parameter) for group in groups for parameter in group["params"]}
+    return [{"params": [own for own in model.parameters() if id(own) not in apart]}, *groups]

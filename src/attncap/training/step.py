@@ -35,6 +35,7 @@ class Updater:
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         # A graph would bake a float in.
         self.rate = torch.zeros((), device=device) if on_gpu else None
+        self.rates: dict[int, torch.Tensor] = {}  # for each group of parameters
 
     def record(self) -> dict[str, str]:
         precision = "tf32" if self.tf32 else str(self.dtype).removeprefix("torch.")
@@ -47,8 +48,11 @@ class Updater:
         return figures
 
     def set_rate(self, rate: float) -> None:
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate if self.rate is None else self.rate.fill_(rate)
+        for index, group in enumerate(self.optimiser.param_groups):
+            own = rate * group.get("rate_share", 1)
+            if self.rate is not None and index not in self.rates:
+                self.rates[index] = self.rate.clone() if index else self.rate
+            group["lr"] = own if self.rate is None else self.rates[index].fill_(own)
 
     def backward(self, batch: Batch) -> Tensors:
         return self.differentiate(lambda: self.objective(batch.to(self.device)))

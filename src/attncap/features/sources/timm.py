@@ -39,13 +39,20 @@ class TimmGrid(GridExtractor):
         timm_files(settings.network, settings.weights, guess=True)
 
 
-def _backbone(settings: TimmSettings, device: torch.device) -> Network:
+def load_backbone(settings: TimmSettings) -> tuple[Any, Inputs]:
     model = _load_timm(settings)
     if type(model).__name__ == "VGG":
         model.features = model.features[:-1]  # Xu et al. attend before the last pooling
         model.pre_logits = model.head = nn.Identity()  # nine tenths of its weights
     patches = getattr(model, "patch_embed", None)
     check_patches(settings.network, settings.image_size, getattr(patches, "patch_size", 1))
+    trained = model.pretrained_cfg
+    resample = Image.Resampling[trained["interpolation"].upper()]
+    return model, Inputs(settings.image_size, trained["mean"], trained["std"], resample)
+
+
+def _backbone(settings: TimmSettings, device: torch.device) -> Network:
+    model, inputs = load_backbone(settings)
 
     def forward(pixels: Tensor) -> Tensor:
         output = model.forward_features(pixels)
@@ -60,9 +67,6 @@ def _backbone(settings: TimmSettings, device: torch.device) -> Network:
         )
         return output if channels_last else output.permute(0, 2, 3, 1)
 
-    trained = model.pretrained_cfg
-    resample = Image.Resampling[trained["interpolation"].upper()]
-    inputs = Inputs(settings.image_size, trained["mean"], trained["std"], resample)
     return Network(model, forward, inputs, settings.precision, device)
 
 
