@@ -1,18 +1,23 @@
 import datetime
 import pickle
 import sys
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from feature_samples import RED, picture, relative_error
+from safetensors.torch import save_file
 from tiny_detector import CONFIG, write_tiny_detector
 
 from attncap.config.features import RegionSettings
 from attncap.errors import ConfigError, InputError, MissingDependencyError
 from attncap.features.extractor import build_extractor
+from attncap.features.provenance import identify
 from attncap.features.sources import detectron2 as faster_rcnn
+from attncap.features.store import FeatureStore, write_shard
 from attncap.stages.features import fetch
 
 
@@ -74,12 +79,23 @@ def test_fewer_than_36_detections_are_masked(tiny):
     assert not ours.values[ours.count :].any()
 
 
-def test_pth_weights_give_what_pkl_weights_give(tiny, tmp_path):
+@pytest.mark.parametrize(
+    "save",
+    [
+        torch.save,
+        partial(torch.save, _use_new_zipfile_serialization=False),
+        save_file,
+        lambda tensors, path: path.write_bytes(
+            pickle.dumps({"model": {name: value.numpy() for name, value in tensors.items()}})
+        ),
+    ],
+)
+def test_weights_are_read_by_content_whatever_their_name(tiny, tmp_path, save):
     arrays = pickle.loads(Path(tiny["weights"]).read_bytes())["model"]
-    torch.save({"model": {k: torch.tensor(v) for k, v in arrays.items()}}, tmp_path / "a.pth")
+    save({k: torch.tensor(v) for k, v in arrays.items()}, tmp_path / "a.bin")
     first, second = (
         build_extractor(RegionSettings(**tiny | {"weights": weights}))([picture(0)])[0]
-        for weights in (tiny["weights"], str(tmp_path / "a.pth"))
+        for weights in (tiny["weights"], str(tmp_path / "a.bin"))
     )
     np.testing.assert_array_equal(first.values, second.values)
 
@@ -102,6 +118,74 @@ def test_missing_weights_are_never_left_random(tiny):
         build_extractor(RegionSettings(**tiny))
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "refusal"),
+    [
+        ("backbone.res4.6.conv1.weight", (4,), "layers that it lacks, such as backbone.res4.6"),
+        ("proposal_generator.anchor_generator.cell_anchors.0", (9, 4), "anchors are not the"),
+        ("pixel_mean", (3, 1, 1), "not the config's MODEL.PIXEL_MEAN"),
+        ("roi_heads.box_predictor.fc_attr.weight", (4,), None),
+        ("roi_heads.mask_head.deconv.weight", (4,), None),
+    ],
+)
+def test_weights_of_another_network_are_refused_but_not_its_other_heads(tiny, name, shape, refusal):
+    stored = pickle.loads(Path(tiny["weights"]).read_bytes())
+    stored["model"][name] = np.ones(shape, np.float32)
+    Path(tiny["weights"]).write_bytes(pickle.dumps(stored))
+    with pytest.raises(InputError, match=refusal) if refusal else nullcontext():
+        assert build_extractor(RegionSettings(**tiny))([RED])[0].count
+
+
+def test_the_zoos_checkpoints_may_repeat_the_configs_anchors(tiny):
+    (anchors,) = library_predictor(tiny).model.proposal_generator.anchor_generator.cell_anchors
+    (before,) = build_extractor(RegionSettings(**tiny))([picture(0)])
+    stored = pickle.loads(Path(tiny["weights"]).read_bytes())
+    stored["model"]["proposal_generator.anchor_generator.cell_anchors.0"] = anchors.numpy()
+    Path(tiny["weights"]).write_bytes(pickle.dumps(stored))
+    (after,) = build_extractor(RegionSettings(**tiny))([picture(0)])
+    np.testing.assert_array_equal(before.values, after.values)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "refusal"),
+    [
+        ("DEPTH: 50", "DEPTH: 50, RES5_DILATION: 2", "RES5_DILATION is 2.*RES5HALVE"),
+        ("DEVICE: cpu", "BUA: {CAFFE: true}", "knows MODEL.BUA.CAFFE"),
+        ("DEVICE: cpu", "BACKBONE: {NAME: mine}", "cannot build"),
+        ("VERSION: 2", "INPUT: {FORMAT: L}", "INPUT.FORMAT is L"),
+        ("DEVICE: cpu", "ATTRIBUTE_ON: true", None),
+        ("VERSION: 2", "SOLVER: {MINE: 1}", None),
+    ],
+)
+def test_a_config_that_asks_for_another_network_is_refused(tiny, old, new, refusal):
+    Path(tiny["detector"]).write_text(CONFIG.replace(old, new))
+    with pytest.raises(ConfigError, match=refusal) if refusal else nullcontext():
+        assert build_extractor(RegionSettings(**tiny))([RED])[0].count
+
+
+def test_each_box_is_labelled_with_its_likeliest_class(tiny, tmp_path):
+    assert build_extractor(RegionSettings(**tiny))([RED])[0].labels == ()
+    names = tmp_path / "names.txt"
+    names.write_text("".join(f"thing {n},synonym\r\n" for n in range(12)), "utf-8-sig")
+    extractor = build_extractor(RegionSettings(**tiny, classes=str(names)))
+    (ours,) = extractor([picture(1)])
+    scores = extractor.model.roi_heads.box_predictor.cls_score(torch.tensor(ours.values).float())
+    assert ours.labels == tuple(f"thing {n}" for n in scores[: ours.count, :-1].argmax(1))
+    write_shard(tmp_path / "0.h5", extractor.settings, [(7, ours)])
+    assert FeatureStore([tmp_path / "0.h5"]).get(7).labels == ours.labels
+    names.write_text("background\n" * 13)
+    with pytest.raises(InputError, match=r"names\.txt: 13 lines .* 12 classes"):
+        build_extractor(RegionSettings(**tiny, classes=str(names)))
+
+
+def test_a_base_config_counts_in_the_features_key(tiny, tmp_path):
+    (tmp_path / "child.yaml").write_text(f"_BASE_: {tiny['detector']}")
+    settings = RegionSettings(**tiny | {"detector": str(tmp_path / "child.yaml")})
+    before = identify(settings)[1]
+    Path(tiny["detector"]).write_text(CONFIG.replace("600", "60"))
+    assert identify(settings)[1] != before
+
+
 def test_unusable_configs_are_named(tiny):
     config = Path(tiny["detector"])
     config.write_text(CONFIG.replace("Res5ROIHeads", "StandardROIHeads"))
@@ -114,10 +198,12 @@ def test_unusable_configs_are_named(tiny):
 
 def test_the_default_is_the_zoos_resnet_101(monkeypatch):
     pytest.importorskip("detectron2", reason="needs detectron2")
-    monkeypatch.setattr(faster_rcnn, "local_file", lambda address: address)
+    monkeypatch.setattr(faster_rcnn, "local_file", lambda address, _: address)
     config, address = faster_rcnn.detector_files(RegionSettings(source="detectron2"))
     assert config.MODEL.RESNETS.DEPTH == 101
     assert address.endswith("faster_rcnn_R_101_C4_3x/138204752/model_final_298dad.pkl")
+    names = faster_rcnn._class_names(RegionSettings(source="detectron2"), config)
+    assert (len(names), names[0], names[16]) == (80, "person", "dog")
 
 
 def test_without_detectron2_the_message_says_how_to_get_it(monkeypatch, tmp_path):

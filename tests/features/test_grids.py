@@ -123,8 +123,8 @@ def test_openai_clip_gets_the_activation_it_was_trained_with(tmp_path):
 
 
 @torch.no_grad()
-def test_vgg16_is_read_before_its_last_pooling(tmp_path):
-    model, extractor = untrained(tmp_path, "vgg16", 224, mlp_ratio=0.01)
+def test_vgg19_is_read_before_its_last_pooling(tmp_path):
+    model, extractor = untrained(tmp_path, "vgg19", 224, mlp_ratio=0.01)
     (ours,) = extractor([picture(0)])
     assert (ours.grid, ours.values.shape) == ((14, 14), (196, 512))
     pooled = ours.values.reshape(7, 2, 7, 2, 512).max((1, 3)).transpose(2, 0, 1)

@@ -6,7 +6,7 @@ from PIL import Image, ImageColor
 from report_samples import grid_boxes, write_experiment
 
 from attncap.config.report import ReportSettings
-from attncap.data.attention import Attention
+from attncap.data.attention import Attention, load_attention, save_attention
 from attncap.data.dataset import Dataset
 from attncap.errors import InputError
 from attncap.report.gallery import choose_exhibits
@@ -23,6 +23,18 @@ def test_the_attended_slot_is_the_bright_one(grid):
     for step in range(6):
         centres = np.asarray(overlay(GREY, attention, step).convert("L"))[30::60, 30::60]
         assert np.argwhere(centres > 100).tolist() == [list(divmod(step, 3))]
+
+
+def test_the_strongest_box_is_labelled_with_its_class_inside_the_picture(tmp_path):
+    def drawn(*labels):
+        boxes = np.array([[0, 0, 0.5, 0.5], [0.9, 0.5, 1, 1]])
+        attention = Attention(0, ["a"], np.array([[0.2, 0.8]]), boxes, labels=labels)
+        save_attention(tmp_path / "a.npz", [attention])
+        return np.asarray(overlay(GREY, load_attention(tmp_path / "a.npz")[0], 0))
+
+    assert (drawn("sky", "") == drawn()).all()
+    rows, columns, _ = (drawn("sky", "fire hydrant") != drawn()).nonzero()
+    assert rows.min() >= 60 and columns.min() < 100
 
 
 def test_the_image_stays_dim_while_the_sentinel_has_the_weight():

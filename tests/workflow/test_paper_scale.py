@@ -9,9 +9,10 @@ from coco_archives import build_archives, serve
 from PIL import Image
 from running import planned, read_table, snakemake
 from shared_data import real_data
-from tiny_detector import write_tiny_detector
+from tiny_detector import write_visual_genome
 
 from attncap.config.checking import merge
+from attncap.data.attention import load_attention
 from attncap.stages.decode import decode
 
 pytestmark = pytest.mark.workflow
@@ -49,21 +50,37 @@ def test_a_misspelt_key_stops_snakemake_before_any_job(tmp_path):
     assert not (tmp_path / "work").exists()
 
 
-def test_coco_runs_from_archives_served_on_loopback(tmp_path):
+def test_coco_runs_from_archives_served_on_loopback(tmp_path, monkeypatch):
     build_archives(tmp_path / "served")
-    detector = {"features": {"regions": write_tiny_detector(tmp_path) | {"trained_on_coco": True}}}
+    write_visual_genome(tmp_path / "served")
+    monkeypatch.setenv("HF_ASSETS_CACHE", str(tmp_path / "assets"))
     with serve(tmp_path / "served") as server:
         server.faults = ["drop", 503]
-        settings = merge(MINIATURE, detector, {"sources": server.coco_sources()})
+        # The whole network, on images so small that it has only a few proposals.
+        regions = {
+            "detector_size": 24,
+            "weights": server.url("pytorch_model.bin"),
+            "weights_sha256": server.source("pytorch_model.bin")["sha256"],
+            "classes": server.url("objects_vocab.txt"),
+        }
+        served = {"features": {"regions": regions}, "sources": server.coco_sources()}
+        settings = merge(MINIATURE, served)
         snakemake(tmp_path, settings, experiment="coco")
 
     results = tmp_path / "results" / "coco"
     assert list(read_table(results / "tables" / "comparison.csv")) == toy.VARIANTS
     page = (results / "tables" / "comparison.md").read_text()
-    assert "4,407 of the 5,000" in page
+    assert "4,407 of the 5,000" not in page
+    assert "regions/visual_genome" in (results / "scores" / "updown.seed1.json").read_text()
+    for attention in load_attention(tmp_path / "work/coco/decoded/updown.seed1.npz"):
+        assert [label[:6] for label in attention.labels] == ["class "] * len(attention.boxes)
     assert "113.5" in page
     captions = json.loads((results / "captions" / "updown.seed1.json").read_text())
     assert [row["image_id"] for row in captions] == [9 + 17 * n for n in (5, 11, 17, 23)]
+
+    zoo = {"features": {"regions": {"detector": None}}, "tables_only": True}
+    snakemake(tmp_path, merge(settings, zoo), experiment="coco")
+    assert "4,407 of the 5,000" in (results / "tables" / "comparison.md").read_text()
 
 
 def test_updown_learns_from_imported_bottom_up_features(tmp_path):

@@ -1,9 +1,9 @@
 # The papers' settings. "Ours" marks what a paper leaves open.
 
 features:
-  vgg: {kind: grid, network: vgg16.tv_in1k, image_size: 224}
+  vgg: {kind: grid, network: vgg19.tv_in1k, image_size: 224}
   grid: {kind: grid, network: resnet152.tv_in1k, image_size: 224}
-  regions: {kind: regions, source: detectron2}
+  regions: {kind: regions, source: detectron2, detector: visual_genome}
   saliency: {kind: saliency}
 
 defaults:

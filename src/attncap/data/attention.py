@@ -22,6 +22,7 @@ class Attention:
     boxes: np.ndarray  # [S, 4]: x1, y1, x2, y2 as shares of the image's width and height
     grid: tuple[int, int] | None = None  # rows and columns, if the slots are cells in row order
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # "sentinel", "saliency": [T]
+    labels: tuple[str, ...] = ()  # each box's class, if a detector gave them
 
 
 def save_attention(path: Path, records: list[Attention]) -> None:
@@ -33,6 +34,7 @@ def save_attention(path: Path, records: list[Attention]) -> None:
                 "words": record.words,
                 "slots": len(record.boxes),
                 "grid": record.grid,
+                "labels": record.labels,
                 "extras": {name: values.tolist() for name, values in record.extras.items()},
             }
             for record in records
@@ -65,6 +67,7 @@ def load_attention(path: Path) -> list[Attention]:
                 own_boxes,
                 (entry["grid"][0], entry["grid"][1]) if entry["grid"] else None,
                 {name: np.array(v, dtype=np.float32) for name, v in entry["extras"].items()},
+                tuple(entry.get("labels", ())),
             )
         )
     return records

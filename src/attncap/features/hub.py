@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 import huggingface_hub as hub
+from huggingface_hub import constants, errors
 
 from attncap.errors import ConfigError, InputError
 from attncap.util.digests import note
@@ -72,19 +73,26 @@ def _registered_weights(name: str) -> Path:
     raise ConfigError(f"timm has no pretrained weights for '{name}'; give `weights`")
 
 
-def local_file(place: str) -> Path:
+def local_file(place: str, sha256: str | None = None) -> Path:
     """A file of the user's, or the copy of an address that is kept in Hugging Face's cache."""
     if not place.startswith(("http://", "https://")):
         if not (path := Path(place).expanduser()).is_file():
             raise InputError(f"{place}: no such file")
+        if sha256:
+            with path.open("rb") as file:
+                found = hashlib.file_digest(file, "sha256").hexdigest()
+            if found != sha256.lower():
+                raise InputError(
+                    f"{place}: its sha256 checksum is {found} where {sha256} is expected"
+                )
         return note(path)
     digest = hashlib.sha256(place.encode()).hexdigest()[:16]
-    folder = Path(hub.constants.HF_ASSETS_CACHE, "attncap", digest)
+    folder = Path(constants.HF_ASSETS_CACHE, "attncap", digest)
     path = folder / (PurePosixPath(urlsplit(place).path).name or "weights")
-    if not path.is_file():
+    if sha256 or not path.is_file():
         from attncap.data.download import fetch
 
-        fetch(place, path)
+        fetch(place, path, sha256=sha256)
     return note(path)
 
 
@@ -135,7 +143,7 @@ def _network_file(network: str, names: Sequence[str]) -> Path:
     for name in names:
         try:
             return note(Path(hub.hf_hub_download(repository, name, revision=revision)))
-        except hub.errors.EntryNotFoundError as error:
+        except errors.EntryNotFoundError as error:
             failure: Exception = error
         except Exception as error:  # the client's HTTP library differs between its releases
             failure = error

@@ -37,13 +37,17 @@ class PooledRegions(Extractor):
     def find_boxes(self, batch: list[Prepared]) -> list[Tensor]:
         """Up to `count` boxes for each image, on the CPU, as shares of its width and height."""
 
+    def find_labelled_boxes(self, batch: list[Prepared]) -> list[tuple[Tensor, list[str]]]:
+        """A source that knows its boxes' classes overrides this too."""
+        return [(boxes, []) for boxes in self.find_boxes(batch)]
+
     def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
         maps = self.grid.maps(batch).float()
-        features = []
-        for image, own_map, boxes in zip(batch, maps, self.find_boxes(batch), strict=True):
+        features, found = [], self.find_labelled_boxes(batch)
+        for image, own_map, (boxes, labels) in zip(batch, maps, found, strict=True):
             values = pool_boxes(own_map, boxes).half().cpu().numpy()
             in_pixels = to_pixels(boxes.numpy(), image.size)
-            features.append(ImageFeatures.padded(values, in_pixels, self.count, image.size))
+            features.append(ImageFeatures.padded(values, in_pixels, self.count, image.size, labels))
         return features
 
 

@@ -36,6 +36,7 @@ class ImageFeatures:
     count: int
     size: tuple[int, int]  # the original image's width and height
     grid: tuple[int, int] | None = None  # rows and columns, if the slots are cells in row order
+    labels: tuple[str, ...] = ()  # each real slot's class, if a detector gave them
 
     @property
     def box_shares(self) -> np.ndarray:
@@ -43,11 +44,17 @@ class ImageFeatures:
 
     @classmethod
     def padded(
-        cls, values: np.ndarray, boxes: np.ndarray, slots: int, size: tuple[int, int]
+        cls,
+        values: np.ndarray,
+        boxes: np.ndarray,
+        slots: int,
+        size: tuple[int, int],
+        labels: Sequence[str] = (),
     ) -> "ImageFeatures":
         padding = ((0, slots - len(values)), (0, 0))
         values, boxes = _to_half(values), boxes.astype(np.float32)
-        return cls(np.pad(values, padding), np.pad(boxes, padding), len(values), size)
+        count, values, boxes = len(values), np.pad(values, padding), np.pad(boxes, padding)
+        return cls(values, boxes, count, size, labels=tuple(labels))
 
 
 def _to_half(values: np.ndarray) -> np.ndarray:
@@ -99,6 +106,7 @@ def write_shard(
         items = list(items)
         length = len(items)
     rows: dict[str, int] = {}
+    labels: list[str] = []
     counts, sizes = np.zeros(length, np.int32), np.zeros((length, 2), np.int32)
     with _writing(path, 1, settings, weights) as file:
         for row, (image_id, item) in enumerate(items):
@@ -122,10 +130,13 @@ def write_shard(
                 )
             values[row], boxes[row] = half, item.boxes
             counts[row], sizes[row] = item.count, item.size
+            labels.append("\n".join(item.labels))
         if len(rows) != length:
             raise ValueError(f"{path}: {length} images were announced, but {len(rows)} came")
         file.create_dataset("ids", data=list(rows), shape=(length,), dtype=h5py.string_dtype())
         file["counts"], file["sizes"] = counts, sizes
+        if any(labels):
+            file.create_dataset("labels", data=labels, dtype=h5py.string_dtype())
 
 
 class Shard:
@@ -153,6 +164,7 @@ class Shard:
                     self.rows: list[list[int]] = file["rows"][:].tolist()
                     return
                 self.counts, self.sizes = file["counts"][:], file["sizes"][:]
+                self.labels = file["labels"].asstr()[:].tolist() if "labels" in file else None
                 if self.ids:
                     self.shape: tuple[int, int] = file["values"].shape[1:]
                     self.grid = tuple(file.attrs["grid"].tolist()) or None
@@ -239,7 +251,8 @@ class FeatureStore:
         boxes = np.empty((self.slots, 4), _ROW_TYPES["boxes"])
         shard.read_into(boxes, "boxes", row)
         width, height = shard.sizes[row].tolist()
-        return ImageFeatures(values[0], boxes, int(counts[0]), (width, height), self.grid)
+        labels = tuple(shard.labels[row].split("\n")) if shard.labels and shard.labels[row] else ()
+        return ImageFeatures(values[0], boxes, int(counts[0]), (width, height), self.grid, labels)
 
     def key(self, image_id: ImageId) -> str:
         """What this image's features were made from, or else a digest of the features."""

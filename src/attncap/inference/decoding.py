@@ -1,6 +1,7 @@
 """Captions for many stored images, and the attention behind a caption."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -19,12 +20,14 @@ from attncap.util.progress import progress
 # Enough rows to keep the matrix products busy, and few enough for a CPU's cache.
 ROWS_AT_ONCE = {"cpu": 320, "cuda": 2560}
 
+_Image = TypeVar("_Image")
+
 
 def images_at_once(device: torch.device, beam: int) -> int:
     return max(1, ROWS_AT_ONCE.get(device.type, ROWS_AT_ONCE["cpu"]) // beam)
 
 
-def in_batches(ids: Sequence[ImageId], size: int, description: str) -> Iterator[Sequence[ImageId]]:
+def in_batches(ids: Sequence[_Image], size: int, description: str) -> Iterator[Sequence[_Image]]:
     with progress(None, description, total=len(ids), unit="image", leave=False) as bar:
         for start in range(0, len(ids), size):
             yield ids[start : start + size]
@@ -80,6 +83,7 @@ def trace_attention(
             stored.box_shares[: stored.count],
             stored.grid,
             {name: values[row, : len(own)] for name, values in extras.items()},
+            stored.labels,
         )
         for row, ((image_id, stored), own) in enumerate(zip(images, words, strict=True))
     ]

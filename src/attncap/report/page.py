@@ -39,6 +39,7 @@ def _for_script(attention: Attention) -> dict[str, Any]:
 
     return {
         "grid": attention.grid,
+        "labels": attention.labels,
         "boxes": short(attention.boxes.clip(0, 1)),
         "weights": short(attention.weights),
         "levels": short(heat_levels(attention)),

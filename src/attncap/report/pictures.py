@@ -102,7 +102,9 @@ def overlay(image: Image.Image, attention: Attention, step: int) -> Image.Image:
             pen.rectangle([(left, top), corner], outline=colour, width=width)
             # One label only: regions overlap so much that several would hide each other.
             if slot == strongest[0]:
-                label, font = f"{weights[slot]:.0%}", _font(11, bold=True)
+                name = one_line(attention.labels[slot]) if attention.labels else ""
+                label, font = f"{name} {weights[slot]:.0%}".strip(), _font(11, bold=True)
+                left = max(0, min(left, image.width - font.getlength(label) - 4))
                 pen.rectangle((left, top, left + font.getlength(label) + 4, top + 14), fill=colour)
                 pen.text((left + 2, top), label, INK, font)
     return shown.convert("RGB")

@@ -1,35 +1,34 @@
 """Regions from a detectron2 Faster R-CNN with a C4 head, by the recipe of Anderson et al."""
 
-import importlib
-import pickle
 import warnings
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import torch
-import yaml
 from PIL import Image
-from pydantic import model_validator
-from safetensors.torch import load_file
+from pydantic import Field, model_validator
 from torch import Tensor
 
 from attncap.config.base import Precision
 from attncap.config.features import RegionSettings, Side, Text, short_name
 from attncap.config.registry import register
-from attncap.errors import ConfigError, InputError, MissingDependencyError
-from attncap.features.backbones import UNREADABLE, brief
+from attncap.errors import ConfigError, InputError
+from attncap.features import visual_genome
+from attncap.features.backbones import brief
+from attncap.features.detector_config import read_detector_config, visual_genome_config
+from attncap.features.detector_weights import load_weights
 from attncap.features.extractor import Extractor, Prepared
 from attncap.features.hub import local_file
 from attncap.features.store import ImageFeatures
+from attncap.features.suppression import best_boxes
 from attncap.util import runtime
-from attncap.util.digests import note
+from attncap.util.text import read_text
 
 _LONG_TO_SHORT = 1000 / 600
 _PROPOSALS = 300
 _DEFAULT = "COCO-Detection/faster_rcnn_R_101_C4_3x"
 _ZOO_FOLDERS = ("COCO-", "LVISv", "Detectron1-Comparisons/", "PascalVOC-Detection/")
-_SUPPRESSION = 0.3
 
 # About detectron2's own code, and nothing that a user can act on.
 warnings.filterwarnings("ignore", message="torch.meshgrid|pkg_resources is deprecated")
@@ -40,6 +39,8 @@ class Detectron2Settings(RegionSettings):
     detector: Text | None = None
     detector_size: Side | None = None
     weights: Text | None = None
+    weights_sha256: Annotated[str, Field(pattern=r"^[0-9a-fA-F]{64}$")] | None = None
+    classes: Text | None = None  # a file or an address with a name on each line
     precision: Precision = "auto"
 
     @property
@@ -54,17 +55,21 @@ class Detectron2Settings(RegionSettings):
     def from_model_zoo(self) -> bool:
         return self.detector_name.startswith(_ZOO_FOLDERS)
 
+    @property
+    def is_visual_genome(self) -> bool:
+        return self.detector == "visual_genome"
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        name = self.detector_name
-        if not self.from_model_zoo and not name.endswith((".yaml", ".yml")):
+        name, is_own = self.detector_name, not (self.from_model_zoo or self.is_visual_genome)
+        if is_own and not name.endswith((".yaml", ".yml")):
             raise ValueError(
                 f"`detector` '{name}' is neither a name in detectron2's model zoo nor a .yaml "
-                f"file; null gives {_DEFAULT}"
+                f"file nor visual_genome; null gives {_DEFAULT}"
             )
         if self.from_model_zoo and not ("rcnn" in name and "_C4" in name):
             raise ValueError(f"`detector` '{name}' is not an R-CNN with a C4 head")
-        if not self.from_model_zoo and self.weights is None:
+        if is_own and self.weights is None:
             raise ValueError(f"`detector` '{name}' is your own config, so it needs `weights`")
         return self
 
@@ -82,14 +87,26 @@ class FasterRcnnRegions(Extractor):
 
     def __init__(self, settings: Detectron2Settings, device: torch.device) -> None:
         config, weights = detector_files(settings)
-        from detectron2.modeling import build_model
-
         config.MODEL.DEVICE = "cpu"
         rpn = config.MODEL.RPN
         rpn.POST_NMS_TOPK_TEST = max(settings.count, min(rpn.POST_NMS_TOPK_TEST, _PROPOSALS))
-        self.model = build_model(config).eval().requires_grad_(False)
-        _load_weights(self.model, weights)
+        try:
+            self.model = visual_genome.build_detector(config).eval().requires_grad_(False)
+        except (KeyError, ValueError, AssertionError) as error:
+            raise ConfigError(
+                f"detectron2 cannot build `detector` '{settings.detector_name}' ({brief(error)})"
+            ) from error
+        try:
+            load_weights(self.model, weights, visual_genome.is_from_caffe(config))
+        except InputError as error:
+            if not (settings.is_visual_genome and settings.weights):
+                raise
+            raise InputError(
+                f"{error}. `detector` is visual_genome; for weights of the model zoo's detector, "
+                f"set `detector: {_DEFAULT}`"
+            ) from error
         self.model.to(device)
+        self.class_names = _class_names(settings, config)
         self.wants_bgr = config.INPUT.FORMAT == "BGR"
         self.dtype = runtime.compute_dtype(settings.precision, device)
         # Batches of one: padding an image to its neighbour's shape would change its features.
@@ -97,7 +114,8 @@ class FasterRcnnRegions(Extractor):
 
     @staticmethod
     def fetch(settings: Detectron2Settings) -> None:
-        detector_files(settings)
+        config, _ = detector_files(settings)
+        _class_names(settings, config)
 
     def prepare(self, image: Image.Image) -> Prepared:
         side = self.settings.detector_side
@@ -109,10 +127,9 @@ class FasterRcnnRegions(Extractor):
     def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
         return [self._regions(image) for image in batch]
 
-    def _regions(self, image: Prepared) -> ImageFeatures:
-        from detectron2.structures import Boxes
-
-        model, heads = self.model, self.model.roi_heads
+    def propose(self, image: Prepared) -> tuple[list[Tensor], Tensor]:
+        """The backbone's maps, and boxes [N, 4] in the resized image."""
+        model = self.model
         height, width, _ = image.pixels[0].shape
         pixels = torch.from_numpy(image.pixels[0]).permute(2, 0, 1).float()
         images = model.preprocess_image([{"image": pixels}])
@@ -124,66 +141,79 @@ class FasterRcnnRegions(Extractor):
         boxes = proposals.proposal_boxes.tensor
         if not len(boxes):
             boxes = boxes.new_tensor([[0, 0, width, height]])
-        crops = heads.pooler([maps[name] for name in heads.in_features], [Boxes(boxes)])
+        return [maps[name] for name in model.roi_heads.in_features], boxes
+
+    def describe(self, maps: list[Tensor], boxes: Tensor) -> tuple[Tensor, Tensor]:
+        """The boxes' features [N, D], and on the host their scores [N, classes]."""
+        from detectron2.structures import Boxes
+
+        heads = self.model.roi_heads
+        crops = heads.pooler(maps, [Boxes(boxes)])
         with runtime.autocast(self.device, self.dtype):
             values = heads.res5(crops).float().mean((2, 3))
         scores = heads.box_predictor(values)[0].softmax(-1)[:, :-1]  # the last is background
-        boxes = boxes.cpu()
-        best = best_boxes(boxes, scores.cpu(), self.settings.count)
+        return values, scores.cpu()
+
+    def _regions(self, image: Prepared) -> ImageFeatures:
+        maps, boxes = self.propose(image)
+        (values, scores), boxes = self.describe(maps, boxes), boxes.cpu()
+        best = best_boxes(boxes, scores, self.settings.count)
+        height, width, _ = image.pixels[0].shape
         to_original = np.tile([image.size[0] / width, image.size[1] / height], 2)
+        names = self.class_names
         return ImageFeatures.padded(
             values[best].cpu().numpy(),
             boxes[best].numpy() * to_original,
             self.settings.count,
             image.size,
+            [names[index] for index in scores[best].argmax(1).tolist()] if names else (),
         )
-
-
-def best_boxes(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
-    """Rank boxes [N, 4] by their best score [N, classes] in a class that did not suppress them."""
-    from torchvision.ops import nms
-
-    confidence = torch.full((len(boxes),), -1.0)
-    for column in scores.T.contiguous():
-        kept = nms(boxes, column, _SUPPRESSION)
-        confidence[kept] = torch.maximum(confidence[kept], column[kept])
-    order = confidence.argsort(descending=True, stable=True)
-    return order[confidence[order] >= 0][:count]
 
 
 def detector_files(settings: Detectron2Settings) -> tuple[Any, Path]:
     """The detector's config, and its weights on disk."""
+    name, weights, checksum = settings.detector_name, settings.weights, settings.weights_sha256
+    if not settings.is_visual_genome:
+        name = name.removesuffix(".yaml") + ".yaml" if settings.from_model_zoo else name
+        config = read_detector_config(name, settings.from_model_zoo)
+        return config, local_file(weights or _zoo_address(name), checksum)
+    config = visual_genome_config()
+    if weights is None:
+        weights, checksum = visual_genome.WEIGHTS, checksum or visual_genome.WEIGHTS_SHA256
+    return config, _visual_genome_file(weights, checksum, "weights")
+
+
+def _visual_genome_file(place: str, checksum: str | None, key: str) -> Path:
     try:
-        package = importlib.import_module("detectron2")
-        from detectron2.config import get_cfg
-        from detectron2.utils.file_io import PathManager
-    except ImportError as error:
-        raise MissingDependencyError(
-            f"regions from source 'detectron2' need detectron2 ({error}). It is not on PyPI: "
-            "install it with `micromamba install -c conda-forge detectron2` (or conda), "
-            "or choose `source: detr`"
+        return local_file(place, checksum)
+    except InputError as error:
+        raise InputError(
+            f"{error}. Name another copy of the Visual Genome detector's `{key}`, or go on with "
+            f"the model zoo's detector, which was trained on COCO: `detector: {_DEFAULT}`"
         ) from error
-    PathManager.set_logging(False)  # some iopath releases print a traceback from their event log
-    name, weights = settings.detector_name, settings.weights
-    path = Path(name).expanduser()
-    if settings.from_model_zoo:
-        name = name.removesuffix(".yaml") + ".yaml"
-        path = Path(package.__path__[0], "model_zoo", "configs", name)
-    if not path.is_file():
-        raise ConfigError(f"`detector` '{name}' is neither a file nor in detectron2's model zoo")
-    config = get_cfg()
-    config.set_new_allowed(True)  # forks of detectron2 add keys, for attributes above all
-    try:
-        # The zoo's files come with the library. A user's file may not build Python objects.
-        config.merge_from_file(str(note(path)), allow_unsafe=settings.from_model_zoo)
-    except (OSError, ValueError, KeyError, AssertionError, TypeError, yaml.YAMLError) as error:
-        raise InputError(f"{path}: not a detectron2 config ({brief(error)})") from error
-    if config.MODEL.META_ARCHITECTURE != "GeneralizedRCNN" or (
-        config.MODEL.ROI_HEADS.NAME != "Res5ROIHeads"
-    ):
-        raise ConfigError(f"`detector` '{name}' is not an R-CNN with a C4 head (Res5ROIHeads)")
-    config.MODEL.MASK_ON = False
-    return config, local_file(weights or _zoo_address(name))
+
+
+def _class_names(settings: Detectron2Settings, config: Any) -> list[str]:
+    """Empty if they are not known."""
+    if settings.classes:
+        path = local_file(settings.classes)
+    elif settings.is_visual_genome:
+        path = _visual_genome_file(visual_genome.CLASSES, visual_genome.CLASSES_SHA256, "classes")
+    elif settings.from_model_zoo:
+        from detectron2.data import MetadataCatalog
+
+        names = MetadataCatalog.get(config.DATASETS.TRAIN[0]).get("thing_classes", [])
+        return list(names) if len(names) == config.MODEL.ROI_HEADS.NUM_CLASSES else []
+    else:
+        return []
+    # Visual Genome's lines go on with synonyms.
+    names = [line.split(",")[0].strip() for line in read_text(path).split("\n") if line.strip()]
+    if len(names) != (wanted := config.MODEL.ROI_HEADS.NUM_CLASSES):
+        raise InputError(
+            f"{path}: {len(names):,} lines of names, but the detector has {wanted:,} classes "
+            "besides the background"
+        )
+    return names
 
 
 def _zoo_address(name: str) -> str:
@@ -193,41 +223,3 @@ def _zoo_address(name: str) -> str:
         return get_checkpoint_url(name)
     except (ImportError, RuntimeError) as error:
         raise ConfigError(f"no address for '{name}' ({brief(error)}); give `weights`") from error
-
-
-class _ArraysOnly(pickle.Unpickler):
-    """The zoo's .pkl files hold NumPy arrays. Anything else in a pickle could run code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy._core", "numpy.core")
-        if f"{module}.{name}" not in {
-            "_codecs.encode",
-            "collections.OrderedDict",
-            "numpy.dtype",
-            "numpy.ndarray",
-            "numpy.core.multiarray._reconstruct",
-            "numpy.core.multiarray.scalar",
-            "numpy.core.numeric._frombuffer",
-        }:
-            raise pickle.UnpicklingError(f"it holds a {module}.{name}, and only arrays are read")
-        if hasattr(np, "_core"):
-            module = module.replace("numpy.core", "numpy._core")
-        return super().find_class(module, name)
-
-
-def _load_weights(model: torch.nn.Module, path: Path) -> None:
-    try:
-        if path.suffix == ".pkl":
-            with path.open("rb") as file:
-                stored = _ArraysOnly(file, encoding="latin1").load()
-        elif path.suffix == ".safetensors":
-            stored = load_file(path)
-        else:
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-        stored = stored.get("model", stored)
-        # detectron2's own loader only warns of what is missing, and leaves it random.
-        if missing := [name for name in model.state_dict() if name not in stored]:
-            raise ValueError(f"{len(missing)} are missing, such as {missing[0]}")
-        model.load_state_dict({name: torch.as_tensor(stored[name]) for name in model.state_dict()})
-    except (*UNREADABLE, AttributeError, TypeError) as error:
-        raise InputError(f"{path}: not weights of this detector ({brief(error)})") from error

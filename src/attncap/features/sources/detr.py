@@ -66,6 +66,7 @@ class DetrRegions(PooledRegions):
         )
         if model.config.model_type != "detr":
             raise ConfigError(f"`detector` '{name}' is a {model.config.model_type}, not a DETR")
+        self.class_names = model.config.id2label
         self.detector = Network(model, model, inputs, settings.precision, device)
         super().__init__(settings, device, self.detector)
 
@@ -75,6 +76,9 @@ class DetrRegions(PooledRegions):
         transformers_folder(settings.detector_name)
 
     def find_boxes(self, batch: list[Prepared]) -> list[Tensor]:
+        return [boxes for boxes, _ in self.find_labelled_boxes(batch)]
+
+    def find_labelled_boxes(self, batch: list[Prepared]) -> list[tuple[Tensor, list[str]]]:
         from torchvision.ops import box_convert, nms
 
         output = self.detector([image.pixels[1] for image in batch])
@@ -82,12 +86,13 @@ class DetrRegions(PooledRegions):
         for logits, centred in zip(
             output.logits.float().cpu(), output.pred_boxes.float().cpu(), strict=True
         ):
-            scores = logits.softmax(-1)[:, :-1].amax(-1)  # the last class is "no object"
+            scores, classes = logits.softmax(-1)[:, :-1].max(-1)  # the last class is "no object"
             boxes = box_convert(centred, "cxcywh", "xyxy").clamp(0, 1)
             large = (boxes[:, 2:] - boxes[:, :2]).prod(1) >= self.settings.min_area
-            boxes, scores = boxes[large], scores[large]
-            boxes = boxes[nms(boxes, scores, _SAME_REGION)[: self.count - self.settings.tiles]]
+            boxes, scores, classes = boxes[large], scores[large], classes[large]
+            best = nms(boxes, scores, _SAME_REGION)[: self.count - self.settings.tiles]
+            boxes, labels = boxes[best], [self.class_names[own] for own in classes[best].tolist()]
             if self.settings.tiles or not len(boxes):  # more tiles take any slots that are left
                 boxes = torch.cat([boxes, tiles(self.count - len(boxes))])
-            found.append(boxes)
+            found.append((boxes, labels + [""] * (len(boxes) - len(labels))))
         return found

@@ -46,19 +46,21 @@ function drawGrid(pen, [rows, columns], boxes, levels) {
   pen.drawImage(cells, ...extent);
 }
 
-function drawRegions(pen, boxes, levels, weights) {
+function drawRegions(pen, boxes, levels, weights, labels) {
   const slots = [...levels.keys()].sort((a, b) => levels[a] - levels[b] || b - a);
   for (const slot of slots) fill(pen, boxes[slot], levels[slot]);
   pen.font = "bold 24px sans-serif";
   for (const slot of slots.slice(-data.boxesShown).filter((slot) => levels[slot] > 0.1)) {
-    const [left, top] = boxes[slot];
-    const label = percent(weights[slot]);
+    const label = `${labels[slot] ?? ""} ${percent(weights[slot])}`.trim();
+    const width = pen.measureText(label).width + 10;
+    const left = Math.max(0, Math.min(boxes[slot][0], pen.canvas.width - width));
+    const top = boxes[slot][1];
     const strongest = slot === slots.at(-1);
     pen.strokeStyle = pen.fillStyle = strongest ? "#ffe14d" : "white";
     pen.lineWidth = strongest ? 6 : 2;
     pen.strokeRect(...boxes[slot]);
     if (!strongest) continue;
-    pen.fillRect(left, top, pen.measureText(label).width + 10, 30);
+    pen.fillRect(left, top, width, 30);
     pen.fillStyle = "#1f2933";
     pen.fillText(label, left + 5, top + 23);
   }
@@ -73,7 +75,7 @@ function draw(canvas, attention, step) {
   });
   fill(pen, [0, 0, width, height], 0);
   if (attention.grid) drawGrid(pen, attention.grid, boxes, attention.levels[step]);
-  else drawRegions(pen, boxes, attention.levels[step], attention.weights[step]);
+  else drawRegions(pen, boxes, attention.levels[step], attention.weights[step], attention.labels);
 }
 
 function element(tag, ...children) {
