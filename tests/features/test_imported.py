@@ -1,11 +1,14 @@
 import base64
+import json
 
 import numpy as np
 import pytest
 from feature_samples import example, write_dataset
+from PIL import Image
 from shared_data import real_data
 
 from attncap.config.features import RegionSettings
+from attncap.data.dataset import Dataset
 from attncap.data.images import load_image
 from attncap.errors import InputError
 from attncap.features.sources.imported import read_tsv
@@ -111,3 +114,57 @@ def test_real_visual_genome_features_have_their_photos_sizes():
     for number, features in found.items():
         assert features.size == load_image(photos[number]).size
         assert (features.count, features.values.shape) == (36, (36, 2048))
+
+
+def imported(*files, dataset=None, **options):
+    return dict(
+        read_tsv(RegionSettings(source="imported", files=files, **options), EXAMPLES, dataset)
+    )
+
+
+@pytest.mark.parametrize("as_json", [True, False])
+def test_oscars_rows_carry_their_boxes_as_shares(tmp_path, as_json):
+    shares = BOXES / (640, 480, 640, 480)
+    whole = np.hstack([values(0), shares, shares[:, 2:] - shares[:, :2]]).astype(np.float32)
+    encoded = base64.b64encode(whole.tobytes()).decode()
+    cells = json.dumps({"num_boxes": 3, "features": encoded}) if as_json else f"3\t{encoded}"
+    found = read(tmp_path, [f"7\t{cells}", f"42\t{cells}"], ending="\r\n")[42]
+    np.testing.assert_array_equal(found.values[:3], whole.astype(np.float16))
+    np.testing.assert_allclose(found.box_shares[:3], shares, atol=1e-6)
+    with pytest.raises(InputError, match=r"line 2: .*cut short"):
+        read(tmp_path, [f"7\t{cells}", f"42\t{cells[:-9]}"])
+
+
+@pytest.mark.parametrize("layout", ["bare", "whole", "two folders"])
+def test_folders_of_arrays(tmp_path, caplog, layout):
+    att, box = tmp_path / "att", tmp_path / "box"
+    for folder in (att, box, tmp_path / "val2014"):
+        folder.mkdir()
+    for own in EXAMPLES:
+        extra = {"bbox": BOXES, "image_w": 640, "image_h": 480} if layout == "whole" else {}
+        np.savez(att / f"{own.id}.npz", feat=values(own.id), **extra)
+        np.save(box / f"{own.id:012}.npy", BOXES)
+        Image.new("RGB", (640, 480)).save(tmp_path / own.file)
+    (att / "99.npz").write_text("another image's")
+    files = [att, box] if layout == "two folders" else [att]
+    found = imported(*files, dataset=Dataset("custom", tmp_path, EXAMPLES))[7]
+    np.testing.assert_array_equal(found.values[: found.count], values(7).astype(np.float16))
+    shares = [[0, 0, 1, 1]] * 3 if layout == "bare" else BOXES / (640, 480, 640, 480)
+    np.testing.assert_allclose(found.box_shares[:3], shares, atol=1e-6)
+    assert ("no boxes" in caplog.text) == (layout == "bare")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"a": values(0), "b": values(0)}, "holds a, b"),
+        ({"x": np.array([{}])}, "no NumPy array"),
+        ({"x": values(0) * np.nan}, "not finite"),
+        ({"x": values(0), "boxes": BOXES[:2]}, "8 coordinates for 3 boxes"),
+        ({"x": np.ones((7, 7, 16))}, "49 boxes, but `count` is 36"),
+    ],
+)
+def test_a_bad_array_is_named(tmp_path, arrays, message):
+    np.savez(tmp_path / "7.npz", **arrays)
+    with pytest.raises(InputError, match=rf"7\.npz: .*{message}"):
+        imported(tmp_path)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from attncap.cli.options import caption_options
+from attncap.cli.options import caption_options, tokens_option
 
 if TYPE_CHECKING:
-    from attncap.config.data import CaptionOptions
+    from attncap.config.data import CaptionOptions, TokenKind
     from attncap.data.captions import CaptionFile
 
 SAMPLE_SIZE = 5
@@ -28,9 +28,16 @@ FREQUENT = 5  # the usual minimum count of a captioning vocabulary
     metavar="DIR",
     help="Also name the images that are missing from this folder, or unreadable.",
 )
+@tokens_option
 @caption_options
 @click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
-def command(file: Path, images: Path | None, reading: "CaptionOptions", as_json: bool) -> None:
+def command(
+    file: Path,
+    images: Path | None,
+    tokens: "TokenKind | None",
+    reading: "CaptionOptions",
+    as_json: bool,
+) -> None:
     """Say how a caption file is read and what it holds.
 
     Whatever no option settles is found from the file itself. With --images, the exit status is 1
@@ -38,8 +45,8 @@ def command(file: Path, images: Path | None, reading: "CaptionOptions", as_json:
     """
     from attncap.data.captions import read_captions
 
-    read = read_captions(file, reading)
-    facts = _facts(read)
+    read = read_captions(file, reading, image_folder=images)
+    facts = _facts(read, tokens)
     if images is not None:
         facts |= _image_problems(read, images)
     if as_json:
@@ -56,13 +63,15 @@ def _spread(values: list[int]) -> dict[str, float]:
     return {"min": min(values), "mean": round(sum(values) / len(values), 2), "max": max(values)}
 
 
-def _facts(read: "CaptionFile") -> dict[str, Any]:
+def _facts(read: "CaptionFile", kind: "TokenKind | None") -> dict[str, Any]:
+    from attncap.data.tokeniser import fit_tokens
     from attncap.util.progress import progress
 
+    settings = fit_tokens([text for image in read.images for text in image.captions], kind)
     words: Counter[str] = Counter()
     lengths = []
     for image in progress(read.images, "Counting words", unit="image"):
-        for tokens in map(str.split, image.training_tokens()):
+        for tokens in map(str.split, image.training_tokens(settings)):
             words.update(tokens)
             lengths.append(len(tokens))
     splits = Counter(image.split or "none" for image in read.images)
@@ -75,13 +84,36 @@ def _facts(read: "CaptionFile") -> dict[str, Any]:
         "images": len(read.images),
         "captions": len(lengths),
         "captions_per_image": _spread([len(image.captions) for image in read.images]),
+        "tokens": settings.kind,
         "words_per_caption": _spread(lengths),
+        "limits": _limits(lengths),
         "vocabulary": len(words),
         "frequent_words": sum(count >= FREQUENT for count in words.values()),
         "splits": {} if set(splits) == {"none"} else dict(sorted(splits.items())),
         "sample": first[:SAMPLE_SIZE],
+        "sample_tokens": [
+            text.split()
+            for image in read.images[:SAMPLE_SIZE]
+            for text in image.training_tokens(settings)
+        ][:SAMPLE_SIZE],
         "sample_images": [image.id for image in read.images[:SAMPLE_SIZE]],
         "notes": read.notes,
+    }
+
+
+def _limits(lengths: list[int]) -> dict[str, dict[str, float]]:
+    from attncap.config.training import DECODING_LENGTH, TRAINING_LENGTH
+    from attncap.data.lengths import fitted_limits, share_cut
+
+    usual = {"training.max_length": TRAINING_LENGTH, "decoding.max_length": DECODING_LENGTH}
+    return {
+        setting: {
+            "auto": fitted,
+            "auto_cuts": share_cut(lengths, fitted),
+            "usual": usual[setting],
+            "usual_cuts": share_cut(lengths, usual[setting]),
+        }
+        for setting, fitted in zip(usual, fitted_limits(lengths), strict=True)
     }
 
 
@@ -97,6 +129,8 @@ def _image_problems(read: "CaptionFile", folder: Path) -> dict[str, Any]:
 
 
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from attncap.data.lengths import percent
+
     def spread(key: str) -> str:
         return "{min} to {max}, mean {mean:g}".format(**facts[key])
 
@@ -108,7 +142,13 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Columns", "; ".join(f"{role}: {', '.join(columns[role])}" for role in columns)
     yield "Images", f"{facts['images']:,}"
     yield "Captions", f"{facts['captions']:,} (for each image {spread('captions_per_image')})"
+    yield "Tokens", f"{facts['tokens']}, as in {' '.join(facts['sample_tokens'][0])!r}"
     yield "Words", spread("words_per_caption")
+    for index, (setting, own) in enumerate(facts["limits"].items()):
+        text = f"{setting} {own['auto']} cuts {percent(own['auto_cuts'])}"
+        if own["auto"] != own["usual"]:
+            text += f" (the usual {own['usual']} would cut {percent(own['usual_cuts'])})"
+        yield "" if index else "Limits", text
     frequent = f"{facts['frequent_words']:,} seen {FREQUENT} times or more"
     yield "Vocabulary", f"{facts['vocabulary']:,} ({frequent})"
     splits = ", ".join(f"{count:,} {split}" for split, count in facts["splits"].items())

@@ -7,14 +7,31 @@ from typing import Any
 import click
 
 # Spelt out here because importing the settings would slow `--help` down.
-_FORMATS = ("karpathy", "coco", "mapping", "records", "flickr", "table")
+_FORMATS = (
+    "karpathy",
+    "coco",
+    "mapping",
+    "records",
+    "flickr",
+    "table",
+    "excel",
+    "parquet",
+    "folder",
+)
 _CAPTION_OPTIONS: dict[str, dict[str, Any]] = {
     "format": {"type": click.Choice(_FORMATS), "help": "The caption file's format."},
     "encoding": {"metavar": "NAME", "help": "Its text encoding, such as cp1252."},
     "separator": {"metavar": "CHAR", "help": "A table's separator: one character, or 'tab'."},
-    "image_column": {"metavar": "NAME", "help": "The column of images: a name, or a number."},
-    "caption_column": {"metavar": "NAME", "help": "The column of captions, or several: a,b."},
+    "image_column": {
+        "metavar": "NAME",
+        "help": "The column of images: a name, number or JMESPath.",
+    },
+    "caption_column": {"metavar": "NAME", "help": "The same for captions, or several: a,b."},
     "split_column": {"metavar": "NAME", "help": "The column of splits, or 'none'."},
+    "splits_from": {
+        "type": click.Choice(["lists", "folders"]),
+        "help": "Take splits from lists such as train.txt, or from folders such as train/.",
+    },
 }
 
 
@@ -51,6 +68,11 @@ def caption_options(command: Callable[..., Any]) -> Callable[..., Any]:
     return with_reading
 
 
+tokens_option = click.option(
+    "--tokens",
+    type=click.Choice(["ptb", "whitespace", "characters"]),
+    help="What counts as a word. Unset: characters for text without spaces, else ptb.",
+)
 plugin_option = click.option(
     "--plugin", "plugins", multiple=True, metavar="FILE", help="A Python file of your own to load."
 )

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from attncap.cli.options import caption_options
+from attncap.cli.options import caption_options, tokens_option
 from attncap.errors import AttncapError, ConfigError
 
 if TYPE_CHECKING:
@@ -53,8 +53,8 @@ class RunCommand(click.Command):
 )
 @click.option(
     "--captions",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Their captions.",
+    type=click.Path(exists=True, path_type=Path),
+    help="Their captions: a file, or a folder of photos with a .txt beside each.",
 )
 @click.option("--variants", help="The variants to run, such as soft,updown; or 'all'.")
 @click.option("--name", help="The experiment's folder under results/ and work/.")
@@ -66,6 +66,10 @@ class RunCommand(click.Command):
     help="Further settings, laid over the experiment's.",
 )
 @click.option("--keep-models", is_flag=True, help="Use an earlier release's models as they are.")
+@tokens_option
+@click.option(
+    "--case-and-punctuation", is_flag=True, help="Train models to write capitals and punctuation."
+)
 @caption_options
 def command(
     arguments: tuple[str, ...],
@@ -75,6 +79,8 @@ def command(
     name: str | None,
     overlays: tuple[Path, ...],
     keep_models: bool,
+    tokens: str | None,
+    case_and_punctuation: bool,
     reading: "CaptionOptions",
 ) -> None:
     """Run the workflow in the current folder, and print its table.
@@ -95,11 +101,13 @@ def command(
     )
 
     paths = {"images": images, "captions": captions}
-    dataset = {key: str(path.absolute()) for key, path in paths.items() if path}
-    if dataset and not files and len(dataset) < 2:
+    dataset: dict[str, Any] = {key: str(path.absolute()) for key, path in paths.items() if path}
+    if dataset and not files and len(dataset) < 2 and not (captions and captions.is_dir()):
         raise click.UsageError("your own data needs both --images and --captions")
     if dataset and not files:
         settings["run"] = OWN_DATA_VARIANTS
+    writing = {"tokens": tokens, "case_and_punctuation": case_and_punctuation}
+    dataset |= {key: value for key, value in writing.items() if value}
     if dataset := dataset | reading.model_dump(exclude_unset=True):
         settings = merge(settings, {"dataset": dataset})
     if variants is not None:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from attncap.cli.options import caption_options, parse_caption_options, plugin_option
+from attncap.cli.options import caption_options, parse_caption_options, plugin_option, tokens_option
 from attncap.errors import InputError
 
 if TYPE_CHECKING:
-    from attncap.config.data import CaptionOptions
-    from attncap.data.captions import Prediction
+    from attncap.config.data import CaptionOptions, TokenKind
+    from attncap.data.captions import CaptionFile, Prediction
     from attncap.metrics.statistics import ImageStatistics
 
 _FILE = click.Path(path_type=Path)
@@ -44,6 +44,7 @@ _FILE = click.Path(path_type=Path)
     help="The options below are for the references. This sets one for the predictions, as in "
     "caption-column=output.",
 )
+@tokens_option
 @caption_options
 def command(
     references: Path,
@@ -54,6 +55,7 @@ def command(
     plugins: tuple[str, ...],
     as_json: bool,
     prediction_options: tuple[str, ...],
+    tokens: "TokenKind | None",
     reading: "CaptionOptions",
 ) -> None:
     """Score captions with BLEU, METEOR, ROUGE-L and CIDEr.
@@ -68,10 +70,12 @@ def command(
 
     load_plugins(plugins)
     options = _parse_options(prediction_options)
-    images = read_captions(references, reading).images
+    truth = read_captions(references, reading, "references")
     paths = [*predictions, *further]
-    systems = [(click.format_filename(path), _read(path, options)) for path in paths]
-    evaluations, signature = score_systems(images, systems, fast, resolve_metrics(metrics))
+    systems = [(click.format_filename(path), _read(path, options, truth)) for path in paths]
+    evaluations, signature = score_systems(
+        truth.images, systems, fast, resolve_metrics(metrics), tokens=tokens
+    )
     results = [summary(evaluation, signature) for evaluation in evaluations]
     if len(results) == 1:
         report = results[0]
@@ -100,11 +104,11 @@ def _parse_options(settings: tuple[str, ...]) -> "CaptionOptions":
     return parse_caption_options(given, "--predictions-option")
 
 
-def _read(path: Path, options: "CaptionOptions") -> list["Prediction"]:
+def _read(path: Path, options: "CaptionOptions", references: "CaptionFile") -> list["Prediction"]:
     from attncap.data.captions import read_predictions
 
     try:
-        return read_predictions(path, options)
+        return read_predictions(path, options, references)
     except InputError as error:
         # The reader suggests options that here would go to the references.
         names = "|".join(type(options).model_fields).replace("_", "-")

@@ -10,7 +10,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_
 
 from attncap.config.base import Settings
 
-CaptionFormat = Literal["karpathy", "coco", "mapping", "records", "flickr", "table"]
+CaptionFormat = Literal[
+    "karpathy", "coco", "mapping", "records", "flickr", "table", "excel", "parquet", "folder"
+]
+TokenKind = Literal["ptb", "whitespace", "characters"]
 SourceName = Literal["coco_train2014", "coco_val2014", "flickr8k_images", "karpathy"]
 HeldOutShare = Annotated[float, Field(gt=0, lt=1)]
 
@@ -19,6 +22,7 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif"),
     *(".tif", ".tiff", ".ppm", ".pgm", ".jp2"),
 )
+SIDECAR_SUFFIXES = (".txt", ".caption")
 
 
 class SceneSettings(Settings):
@@ -50,10 +54,11 @@ class CaptionOptions(Settings):
     format: CaptionFormat | None = None
     encoding: str | None = None
     separator: str | None = None
-    # A column is given by its name, or by its number from 1.
+    # A column is given by its name, by its number from 1, or by a JMESPath into nested records.
     image_column: str | None = None
     caption_column: str | None = None  # several are joined by commas
     split_column: str | None = None  # "none" ignores the file's splits
+    splits_from: Literal["lists", "folders"] | None = None  # never found unasked
 
     @field_validator("encoding")
     @classmethod
@@ -76,12 +81,22 @@ class CaptionOptions(Settings):
         return separator
 
 
+class TokenSettings(Settings):
+    """How a prepared data set's captions became tokens. Its models carry this too."""
+
+    kind: TokenKind = "ptb"
+    case_and_punctuation: bool = False
+    currencies: str = ""  # the signs that the Treebank's # and $ stand for, if not themselves
+
+
 class DatasetSettings(CaptionOptions):
     name: Literal["scenes", "flickr8k", "flickr30k", "coco", "custom"] = "scenes"
     # A local copy: a folder with the images and perhaps Karpathy's file, or each by itself.
     folder: Path | None = None
     images: Path | None = None
     captions: Path | None = None
+    tokens: TokenKind | None = None  # unset, by the captions' script
+    case_and_punctuation: bool = False  # in what a model learns; scoring takes no notice
     skip_bad_images: bool = False
     # "quick" trusts a JPEG whose header and end are intact; "auto" does so for large data sets.
     image_check: Literal["auto", "decode", "quick"] = "auto"

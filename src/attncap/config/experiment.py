@@ -27,6 +27,10 @@ from attncap.config.report import ReportSettings
 from attncap.config.variants import Defaults, Ensemble, Entry, Layer, Resolver, Section, Trained
 from attncap.errors import ConfigError
 
+# Below every preset. The published data sets keep the limits that their papers' scores go with.
+_AUTO = {"max_length": "auto"}
+_OWN_DATA = Defaults(training={**_AUTO, "validation": _AUTO}, decoding=_AUTO)
+
 
 class ComputeSettings(Settings):
     """Where and how jobs run. None of these makes anything be extracted or trained again."""
@@ -134,7 +138,10 @@ def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
     known = {key for family in FAMILIES.all().values() for key in family.model_fields} - {"family"}
     for key in config.defaults.model.keys() - known:
         raise ConfigError(f"defaults.model: no model has a setting '{key}'{suggest(key, known)}")
-    resolver = Resolver([Layer(layer.defaults, layer.variants) for layer in (preset, config)])
+    own_data = [Layer(_OWN_DATA, {})] if config.dataset.name == "custom" else []
+    resolver = Resolver(
+        [*own_data, *(Layer(own.defaults, own.variants) for own in (preset, config))]
+    )
     compute = merge(preset.compute.model_dump(), config.compute.model_dump(exclude_unset=True))
     features = resolve_feature_sets(preset.features, config.features)
     _check_names(config)

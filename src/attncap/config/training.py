@@ -1,7 +1,7 @@
 """Settings of the vocabulary, of training and of decoding."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -9,6 +9,8 @@ from attncap.config.base import Precision, Settings, Share
 from attncap.config.models import ModelSettings
 
 SAMPLING_KEYS = ("temperature", "top_k", "top_p", "consensus")
+TRAINING_LENGTH, DECODING_LENGTH = 30, 20
+Length = PositiveInt | Literal["auto"]  # in tokens; `auto` follows the training captions
 
 
 class VocabularySettings(Settings):
@@ -35,7 +37,7 @@ class FineTuningSettings(Settings):
 
 class DecodingSettings(Settings):
     beam: PositiveInt = 3
-    max_length: PositiveInt = 20
+    max_length: Length = DECODING_LENGTH
     length_normalisation: NonNegativeFloat = 0.0
     no_repeat_ngram: NonNegativeInt = 0
 
@@ -58,12 +60,20 @@ class DecodingSettings(Settings):
         values = {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
         return {key: f"{v:g}" if isinstance(v, float) else str(v) for key, v in values.items()}
 
+    @property
+    def limit(self) -> int:
+        return DECODING_LENGTH if self.max_length == "auto" else self.max_length
+
+    def fitted(self, length: int) -> Self:
+        """With `length` in place of `auto`."""
+        return self.model_copy(update={"max_length": length}) if self.max_length == "auto" else self
+
 
 class TrainingSettings(Settings):
     objective: Literal["cross_entropy", "self_critical"] = "cross_entropy"
     label_smoothing: Share = 0.0
     samples: Annotated[int, Field(ge=2)] = 5
-    max_length: PositiveInt = 30
+    max_length: Length = TRAINING_LENGTH
 
     epochs: PositiveInt = 8
     min_steps: NonNegativeInt = 0

@@ -23,6 +23,12 @@ class Attention:
     grid: tuple[int, int] | None = None  # rows and columns, if the slots are cells in row order
     extras: dict[str, np.ndarray] = field(default_factory=dict)  # "sentinel", "saliency": [T]
     labels: tuple[str, ...] = ()  # each box's class, if a detector gave them
+    joined: list[int] = field(default_factory=list)  # the places of words with no space before them
+
+    @property
+    def caption(self) -> str:
+        spaced = (" " * (n not in self.joined) + word for n, word in enumerate(self.words))
+        return "".join(spaced).strip()
 
 
 def save_attention(path: Path, records: list[Attention]) -> None:
@@ -32,6 +38,7 @@ def save_attention(path: Path, records: list[Attention]) -> None:
             {
                 "image_id": record.image_id,
                 "words": record.words,
+                "joined": record.joined,
                 "slots": len(record.boxes),
                 "grid": record.grid,
                 "labels": record.labels,
@@ -68,6 +75,7 @@ def load_attention(path: Path) -> list[Attention]:
                 (entry["grid"][0], entry["grid"][1]) if entry["grid"] else None,
                 {name: np.array(v, dtype=np.float32) for name, v in entry["extras"].items()},
                 tuple(entry.get("labels", ())),
+                joined=entry.get("joined", []),
             )
         )
     return records

@@ -1,10 +1,11 @@
 """The prepared data set: what every later stage knows of images, splits and captions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import repeat
 from pathlib import Path
 from typing import Literal
 
+from attncap.config.data import TokenSettings
 from attncap.errors import InputError
 from attncap.util.files import read_json, read_stored, write_json
 
@@ -29,6 +30,7 @@ class Dataset:
     name: str
     image_folder: Path
     examples: list[Example]
+    tokens: TokenSettings = field(default_factory=TokenSettings)
 
     def split(self, name: Split) -> list[Example]:
         return [example for example in self.examples if example.split == name]
@@ -44,6 +46,7 @@ class Dataset:
                 "format_version": FORMAT_VERSION,
                 "name": self.name,
                 "image_folder": str(self.image_folder),
+                "tokens": self.tokens.model_dump(),
                 "examples": rows,
                 "digests": [example.digest for example in self.examples],
             },
@@ -54,7 +57,8 @@ class Dataset:
         stored = read_stored(path, "data set", FORMAT_VERSION)
         rows = zip(stored["examples"], stored.get("digests") or repeat(""), strict=False)
         examples = [Example(*row, digest=digest) for row, digest in rows]  # type: ignore[misc]
-        return cls(stored["name"], Path(stored["image_folder"]), examples)
+        tokens = TokenSettings(**stored.get("tokens", {}))
+        return cls(stored["name"], Path(stored["image_folder"]), examples, tokens)
 
 
 def load_captions(path: Path) -> list[tuple[ImageId, str]]:

@@ -1,7 +1,7 @@
 """Finding the file that a caption names, and checking that it can be read."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from filecmp import cmp
@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from attncap.config.data import IMAGE_SUFFIXES
 from attncap.data.images import check_image
-from attncap.data.names import ImageNames
+from attncap.data.names import ImageNames, list_files
 from attncap.errors import InputError
 from attncap.util.digests import file_digest, note
 from attncap.util.progress import progress
@@ -87,18 +87,5 @@ class _Index:
     @cached_property
     def _listing(self) -> tuple[list[str], ImageNames]:
         note(self.folder)
-        files = sorted(self._walk(), key=lambda file: (len(file), file))
+        files = sorted(list_files(self.folder, IMAGE_SUFFIXES), key=lambda file: (len(file), file))
         return files, ImageNames([file] for file in files)
-
-    def _walk(self) -> Iterator[str]:
-        seen = set()
-        for parent, folders, files in os.walk(self.folder, followlinks=True):
-            real = os.path.realpath(parent)
-            if real in seen:  # a link back up the tree
-                folders.clear()
-                continue
-            seen.add(real)
-            folders[:] = sorted(f for f in folders if not f.startswith((".", "__MACOSX")))
-            inner = Path(parent).relative_to(self.folder).as_posix()
-            prefix = "" if inner == "." else f"{inner}/"
-            yield from (prefix + file for file in files if file.lower().endswith(IMAGE_SUFFIXES))

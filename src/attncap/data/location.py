@@ -39,6 +39,8 @@ def locate(settings: DatasetSettings, downloads: Path, check: bool = False) -> L
         if images is None and (name == "custom" or not folder.is_dir() or _holds_images(folder)):
             images = folder
     if name == "custom":
+        if images is None and captions is not None and captions.is_dir():
+            images = captions
         if images is None or captions is None:
             raise ConfigError(
                 "a custom data set needs dataset.images and dataset.captions, or a dataset.folder "
@@ -67,9 +69,9 @@ def _flickr30k_help(problem: str, place: Path) -> str:
 
 def _check_paths(name: str, **paths: Path | None) -> None:
     for key, path in paths.items():
-        kind = "file" if key == "captions" else "folder"
-        if path is None or (path.is_file() if kind == "file" else path.is_dir()):
+        if path is None or path.is_dir() or (key == "captions" and path.is_file()):
             continue
+        kind = "file" if key == "captions" else "folder"
         problem = f"dataset.{key}: {path} " + (
             f"is not a {kind}" if path.exists() else "does not exist"
         )

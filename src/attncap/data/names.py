@@ -4,8 +4,10 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from attncap.config.data import IMAGE_SUFFIXES
+from attncap.util.digests import file_names
 
 _COCO_NAME = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)", re.ASCII)
 # Folders that say nothing about which image is meant, unlike cats/ and dogs/.
@@ -14,6 +16,11 @@ _FLAT_FOLDER = re.compile(r"images?|imgs?|photos?|flicke?r\d+k.*")
 
 def without_suffix(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
+
+
+def list_files(folder: Path, suffixes: tuple[str, ...]) -> list[str]:
+    names = (name.removeprefix("./") for name in file_names(folder) if "__MACOSX" not in name)
+    return [name for name in names if name.lower().endswith(suffixes)]
 
 
 def _parse(name: str) -> tuple[str, tuple[str, ...], str]:

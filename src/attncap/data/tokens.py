@@ -10,6 +10,8 @@ import unicodedata
 from collections.abc import Callable
 from functools import cache, lru_cache
 
+from attncap.data.scripts import for_treebank, with_joiners
+
 # pycocoevalcap also lists "-LRB-" and its kin, but in capitals, so brackets survive as "-lrb-".
 _PUNCTUATION = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";"])
 _RUN_TOGETHER = frozenset(["cannot", "gimme", "gonna", "gotta", "lemme", "wanna"])
@@ -45,9 +47,9 @@ _SYMBOLS = (
     r"\u2070-\u208e\u20a4\u2100-\u214f\u2155-\u215e\u2190-\u2bff\u3001\u3002\u3012\u30fb"
     r"\uff01-\uff65\uffe0\uffe1\uffe5\uffe6"
 )
-_BRACKETS = dict(zip("()[]{}", "-lrb- -rrb- -lsb- -rsb- -lcb- -rcb-".split(), strict=True))  # noqa: SIM905
+BRACKETS = dict(zip("()[]{}", "-lrb- -rrb- -lsb- -rsb- -lcb- -rcb-".split(), strict=True))  # noqa: SIM905
 _SPELLINGS = {
-    **_BRACKETS,
+    **BRACKETS,
     **{"&amp;": "&", "&lt;": "<", "&gt;": ">", "¢": "cents", "£": "#"},
     **dict.fromkeys("€¤₠\x80", "$"),
     **{"¼": "1/4", "½": "1/2", "¾": "3/4", "⅓": "1/3", "⅔": "2/3"},
@@ -58,7 +60,7 @@ _QUOTES = str.maketrans(
     | dict.fromkeys("”»\x94", "''")
     | dict.fromkeys("“«\x93", "``")
 )
-_ROUND_BRACKETS = str.maketrans({bracket: _BRACKETS[bracket] for bracket in "()"})
+_ROUND_BRACKETS = str.maketrans({bracket: BRACKETS[bracket] for bracket in "()"})
 
 # Where a token may hold a space, or depend on what follows one.
 _LOOKS_PAST_A_SPACE = re.compile(r"[\d).]\s+\d|<|(?<![A-Za-z])[A-Za-z]\.\s|\. \.")
@@ -69,6 +71,12 @@ Rule = tuple[re.Pattern[str], Callable[[str], str]]
 
 def tokenise(text: str) -> list[str]:
     """Lower-case Penn Treebank tokens without punctuation: "Isn't it?" gives is, n't, it."""
+    if not text.isascii() and (prepared := for_treebank(text)) != text:
+        return list(map(with_joiners, _treebank(prepared)))
+    return _treebank(text)
+
+
+def _treebank(text: str) -> list[str]:
     if _LOOKS_PAST_A_SPACE.search(text):
         return _scan(text)
     return [token for chunk in text.split() for token in _scan_chunk(chunk)]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from attncap.config.data import TokenSettings
 from attncap.config.training import VocabularySettings
 from attncap.errors import ConfigError
 
@@ -15,12 +16,17 @@ LEAST_COVERAGE = 0.95
 
 
 class Vocabulary:
-    def __init__(self, words: Sequence[str]) -> None:
-        self.words = list(words)
+    def __init__(self, words: Sequence[str], tokens: TokenSettings | None = None) -> None:
+        self.words, self.tokens = list(words), tokens or TokenSettings()
         self._ids = {word: index for index, word in enumerate(self.words, FIRST_WORD)}
 
     @classmethod
-    def build(cls, captions: Iterable[str], settings: VocabularySettings) -> "Vocabulary":
+    def build(
+        cls,
+        captions: Iterable[str],
+        settings: VocabularySettings,
+        tokens: TokenSettings | None = None,
+    ) -> "Vocabulary":
         """From space-separated training captions: the most frequent words, ties by spelling."""
         counts = Counter(word for caption in captions for word in caption.split())
         least = _auto_min_count(counts) if settings.min_count == "auto" else settings.min_count
@@ -30,7 +36,7 @@ class Vocabulary:
             raise ConfigError(
                 f"no word occurs {least} times in the training captions; lower vocabulary.min_count"
             )
-        return cls(words)
+        return cls(words, tokens)
 
     def __len__(self) -> int:
         return FIRST_WORD + len(self.words)

@@ -20,6 +20,7 @@ from attncap.config.training import SAMPLING_KEYS, DecodingSettings
 from attncap.data.attention import Attention
 from attncap.data.photos import Photo, each_photo, is_folder, is_several, open_photo
 from attncap.data.vocabulary import Vocabulary
+from attncap.data.writing import pieces, written
 from attncap.errors import ConfigError, InputError
 from attncap.features.store import MemoryStore
 from attncap.inference.decoding import images_at_once, trace_attention
@@ -66,7 +67,7 @@ class Captioner:
     def _load(self, file: ModelFile, path: Path, device: str) -> None:
         self._file, self._path, self._device_name = file, path, device
         self._device, self._header = choose_device(device), file.header
-        self._vocabulary = Vocabulary(file.header.words)
+        self._vocabulary = Vocabulary(file.header.words, file.header.tokens)
         self._models = load_decoders(file, self._device, path)
         self._extractors = extractors_for(file.header.members, self._device)
 
@@ -126,7 +127,8 @@ class Captioner:
         results = [list(map(self._as_caption, hypotheses)) for hypotheses in found]
         for rank in range(min(traced, max(map(len, results)))):
             slots = [(number, sources[0].store.get(number)) for number in range(len(images))]
-            texts = [" ".join(own[min(rank, len(own) - 1)].words) for own in results]
+            ids = [own[min(rank, len(own) - 1)].ids for own in found]
+            texts = [" ".join(self._vocabulary.decode(own)) for own in ids]
             traces = trace_attention(self._models[0], self._vocabulary, inputs[0], slots, texts)
             for captions, trace in zip(results, traces, strict=True):
                 if rank < len(captions):
@@ -134,9 +136,10 @@ class Captioner:
         return results
 
     def _as_caption(self, found: Hypothesis) -> Caption:
-        words = tuple(self._vocabulary.decode(found.ids))
+        tokens, settings = self._vocabulary.decode(found.ids), self._vocabulary.tokens
+        words = tuple(word for word, _ in pieces(tokens, settings))
         probabilities = tuple(map(math.exp, found.log_probabilities[: len(words)]))
-        return Caption(" ".join(words), found.score, None, words, probabilities)
+        return Caption(written(tokens, settings), found.score, None, words, probabilities)
 
 
 def _settings(
@@ -150,7 +153,7 @@ def _settings(
         raise ConfigError(f"beam and {clash[0]} exclude each other: {clash[0]} draws at random")
     else:
         changes |= {"beam": beam, **dict.fromkeys(SAMPLING_KEYS)}
-    settings = checked(DecodingSettings, stored.model_dump() | changes)
+    settings = checked(DecodingSettings, stored.model_dump() | changes).fitted(stored.limit)
     if settings.consensus and n_best > settings.consensus:
         raise ConfigError(f"{settings.consensus} draws cannot give the {n_best} best captions")
     if not settings.samples and n_best > settings.beam:

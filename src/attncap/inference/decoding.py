@@ -10,6 +10,7 @@ from attncap.config.training import DecodingSettings
 from attncap.data.attention import Attention
 from attncap.data.dataset import ImageId
 from attncap.data.vocabulary import START, Vocabulary
+from attncap.data.writing import pieces
 from attncap.features.store import ImageFeatures
 from attncap.inference.search import search
 from attncap.models.decoder import Decoder, Features
@@ -41,7 +42,7 @@ def caption_images(
     vocabulary: Vocabulary,
     settings: DecodingSettings,
 ) -> list[str]:
-    """Always in fp32: with fewer bits, rounding would let a caption depend on its batch."""
+    """As space-separated tokens. In fp32, or rounding would let a caption depend on its batch."""
     device, captions = next(models[0].parameters()).device, []
     rows = settings.consensus or settings.beam
     with fixed_weights():
@@ -75,15 +76,17 @@ def trace_attention(
 
     weights = unpack(output.attention).numpy()
     extras = {name: unpack(values).numpy() for name, values in output.extras.items()}
+    shown = [pieces(own, vocabulary.tokens) for own in words]
     return [
         Attention(
             image_id,
-            own,
+            [word for word, _ in own],
             weights[row, : len(own), : stored.count],
             stored.box_shares[: stored.count],
             stored.grid,
             {name: values[row, : len(own)] for name, values in extras.items()},
             stored.labels,
+            joined=[place for place, (_, attached) in enumerate(own) if attached],
         )
-        for row, ((image_id, stored), own) in enumerate(zip(images, words, strict=True))
+        for row, ((image_id, stored), own) in enumerate(zip(images, shown, strict=True))
     ]

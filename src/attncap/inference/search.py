@@ -97,7 +97,7 @@ def beam_search(
     decoding = _Decoding(
         models, [m.encode(own) for m, own in zip(models, features, strict=True)], k=1
     )
-    limit, power, device = settings.max_length, settings.length_normalisation, decoding.device
+    limit, power, device = settings.limit, settings.length_normalisation, decoding.device
     active = torch.arange(decoding.images, device=device)
     best_scores = torch.full((decoding.images, n_best), -torch.inf, device=device)
     best_ids = torch.full((decoding.images, n_best, limit), PAD, device=device)
@@ -164,7 +164,7 @@ def _sample_captions(
     decoding = _Decoding(
         models, [m.encode(own) for m, own in zip(models, features, strict=True)], n
     )
-    limit = settings.max_length
+    limit = settings.limit
     uniform = _random_numbers(features[0], settings.seed, n, limit).to(decoding.device)
     steps = torch.zeros_like(uniform)
 

@@ -10,8 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from attncap.config.data import TokenKind
 from attncap.config.metrics import MetricSettings, resolve_metrics
-from attncap.data.tokens import spaced_tokens
+from attncap.data.scripts import for_treebank
+from attncap.data.tokeniser import scoring_tokens
 from attncap.errors import InputError
 from attncap.metrics.cider import shuffled_cider
 from attncap.metrics.metric import References, System
@@ -35,6 +37,8 @@ def evaluate(
     images: Sequence[Path] | None = None,
     cache: Path | None = None,
     from_model: Mapping[str, Any] | None = None,
+    *,
+    kind: TokenKind = "ptb",
 ) -> list[Evaluation]:
     """Score each system's captions, one for each image in the references' order."""
     if len(references) == 1:
@@ -42,7 +46,12 @@ def evaluate(
             "CIDEr needs a corpus: it weighs words by how few images use them, so one image "
             "alone always scores 0. Score the whole test set at once."
         )
-    to_tokens = _fast_tokens if fast else official_tokens
+
+    def to_tokens(captions: Sequence[str]) -> list[str]:
+        if kind == "ptb" and not fast:
+            return official_tokens(captions)
+        return [scoring_tokens(caption, kind) for caption in captions]
+
     flat = iter(to_tokens([text for texts in references for text in texts]))
     tokens = [list(islice(flat, len(texts))) for texts in references]
     if not any(text.split() for texts in tokens for text in texts):
@@ -62,13 +71,20 @@ def evaluate(
 
 
 def signature(
-    references: Sequence[Sequence[str]], fast: bool, details: Mapping[str, str] | None = None
+    references: Sequence[Sequence[str]],
+    fast: bool,
+    details: Mapping[str, str] | None = None,
+    kind: TokenKind = "ptb",
 ) -> str:
     """What two scores must share to be compared, as `name:value` fields."""
     if fast:
         scorer, tokeniser = f"fast-{version('attncap')} (no METEOR)", "ptb-python"
     else:
         scorer, tokeniser = f"pycocoevalcap-{version('pycocoevalcap')}", "ptb-stanford-3.4.1"
+    if kind != "ptb":
+        tokeniser = kind
+    elif any(for_treebank(text) != text for texts in references for text in texts):
+        tokeniser += "+scripts"
     in_any_order = json.dumps(sorted(sorted(texts) for texts in references))
     digest = hashlib.sha256(in_any_order.encode()).hexdigest()[:8]
     fields = {
@@ -79,7 +95,3 @@ def signature(
         **(details or {}),
     }
     return "|".join(f"{name}:{value}" for name, value in fields.items())
-
-
-def _fast_tokens(captions: Sequence[str]) -> list[str]:
-    return [spaced_tokens(caption) for caption in captions]

@@ -7,10 +7,13 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
+from attncap.config.data import TokenKind
 from attncap.config.metrics import MetricSettings, resolve_metrics
 from attncap.config.plugins import load_plugins
 from attncap.data.captions import CaptionedImage, read_captions, read_predictions
-from attncap.data.captions.rows import ReadError, caption_texts, identifier
+from attncap.data.captions.markers import remove_markers
+from attncap.data.captions.rows import ReadError, Row, caption_texts, identifier
+from attncap.data.tokeniser import choose_tokens
 from attncap.errors import InputError
 from attncap.metrics.evaluation import Evaluation, evaluate, signature
 from attncap.metrics.pairing import ImageMatcher
@@ -27,25 +30,32 @@ def score(
     fast: bool = False,
     metrics: Iterable[str] | Mapping[str, Any] = (),
     plugins: Iterable[str | os.PathLike[str]] = (),
+    *,
+    tokens: TokenKind | None = None,
 ) -> dict[str, Any]:
     """Score one caption for each image against that image's references.
 
     Each argument is a caption file or a mapping from image to caption(s). The result holds
     pycocoevalcap's keys on its 0-1 scale, `CIDEr_shuffled`, `images` and `signature`. With `fast`
     no Java is needed, and METEOR is left out. `metrics` names further ones, as in a config.
+    `tokens` is ptb, whitespace or characters; unset, it follows the references' script.
     """
     load_plugins(plugins)
+    file = None
     if isinstance(references, str | os.PathLike):
-        images = read_captions(Path(references)).images
+        file = read_captions(Path(references), role="references")
+        images = file.images
     else:
         images = _reference_images(references)
     pairs: Sequence[tuple[str, str]]
     if isinstance(predictions, str | os.PathLike):
-        source, pairs = os.fspath(predictions), read_predictions(Path(predictions))
+        source, pairs = os.fspath(predictions), read_predictions(Path(predictions), None, file)
     else:
         source = "predictions"
         pairs = [(name, text) for name, texts in _entries(predictions, source) for text in texts]
-    (evaluation,), signed = score_systems(images, [(source, pairs)], fast, resolve_metrics(metrics))
+    (evaluation,), signed = score_systems(
+        images, [(source, pairs)], fast, resolve_metrics(metrics), tokens=tokens
+    )
     return summary(evaluation, signed)
 
 
@@ -54,6 +64,8 @@ def score_systems(
     systems: Sequence[tuple[str, Sequence[tuple[str, str]]]],
     fast: bool,
     metrics: Sequence[MetricSettings] = (),
+    *,
+    tokens: TokenKind | None = None,
 ) -> tuple[list[Evaluation], str]:
     """Score named lists of (image, caption) on the images that they cover; also sign the scores."""
     matcher = ImageMatcher([[image.id, image.file or image.id] for image in images])
@@ -80,12 +92,15 @@ def score_systems(
     for (source, _), captions in zip(systems, matched, strict=True):
         if empty := [images[i].id for i in covered if not captions[i]]:
             log.warning("%s: empty captions count as wrong: %s", source, some(empty))
+        if all(captions[i] in images[i].captions for i in covered):
+            log.warning("%s: every caption is one of its references, word for word", source)
     references = [images[i].captions for i in covered]
+    kind = choose_tokens([text for texts in references for text in texts], tokens)
     evaluations = evaluate(
-        references, [[system[i] for i in covered] for system in matched], fast, metrics
+        references, [[system[i] for i in covered] for system in matched], fast, metrics, kind=kind
     )
     named = "+".join(sorted(split for split in splits if split))
-    return evaluations, signature(references, fast, {"split": named} if named else {})
+    return evaluations, signature(references, fast, {"split": named} if named else {}, kind)
 
 
 def summary(evaluation: Evaluation, signed: str) -> dict[str, Any]:
@@ -111,13 +126,15 @@ def _entries(mapping: Mapping[Any, Any], source: str) -> list[tuple[str, list[st
             f"{source}: expected a path, or a mapping from image to caption, "
             f"not {type(mapping).__name__}"
         )
-    entries = []
+    rows = []
     for key, value in mapping.items():
         where = f"key {key!r:.80}"
         name = str(key) if isinstance(key, Integral | Path) else key
         texts = list(value) if isinstance(value, tuple) else value
         try:
-            entries.append((identifier(name, where), caption_texts(texts, where)))
+            rows.append(Row(where, identifier(name, where), None, caption_texts(texts, where)))
         except ReadError as error:
             raise InputError(f"{source}: {error}") from error
-    return entries
+    for note in remove_markers(rows):
+        log.warning("%s: %s", source, note)
+    return [(row.id, row.captions) for row in rows]

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from attncap.config.base import Settings
+from attncap.config.data import TokenSettings
 from attncap.config.features import FeatureSettings, Weights
 from attncap.config.models import ModelSettings, Shape
 from attncap.config.registry import PACKAGE
@@ -38,6 +39,7 @@ class Member(Settings):
 class Header(Settings):
     words: list[str]
     members: list[Member] = Field(min_length=1)  # more than one for an ensemble
+    tokens: TokenSettings = TokenSettings()
     decoding: DecodingSettings = DecodingSettings()
     training: dict[str, Any] = Field(default_factory=dict)
 
@@ -92,7 +94,7 @@ class ModelFile:
         files = [cls.load(path) for path in paths]
         first = files[0].header
         for path, file in zip(paths, files, strict=True):
-            if file.header.words != first.words:
+            if (file.header.words, file.header.tokens) != (first.words, first.tokens):
                 raise InputError(
                     f"{path}: its vocabulary differs from that of {paths[0]}, "
                     "so the two cannot decode together"
@@ -100,7 +102,8 @@ class ModelFile:
         header = Header(
             words=first.words,
             members=[member for file in files for member in file.header.members],
-            decoding=decoding or first.decoding,
+            tokens=first.tokens,
+            decoding=(decoding or first.decoding).fitted(first.decoding.limit),
             training=_joint_training([file.header.training for file in files]),
         )
         return cls(header, [weights for file in files for weights in file.weights])

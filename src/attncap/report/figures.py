@@ -9,6 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from attncap.report.fonts import font_families
 from attncap.report.table import one_line, points
 from attncap.util.files import atomic_path
 
@@ -43,6 +44,8 @@ def figure(path: Path, title: str, width: float, height: float) -> Iterator[Figu
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """Label one row for each name, from the top down."""
     axes.set_yticks(range(len(names)), [one_line(name) for name in names])
+    for label in axes.get_yticklabels():
+        label.set_fontfamily(font_families(label.get_text()))
     axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
+from itertools import accumulate, takewhile
 from pathlib import Path
 
 import numpy as np
+import regex
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from attncap.data.attention import Attention
+from attncap.report.fonts import default_font, font_runs
 from attncap.report.gallery import Exhibit
 from attncap.report.table import one_line
 from attncap.util.files import atomic_path
@@ -28,20 +30,22 @@ def heat_levels(attention: Attention) -> np.ndarray:
 
 
 @cache
-def _font(size: int = 14, bold: bool = False) -> ImageFont.FreeTypeFont:
-    # Matplotlib ships DejaVu, which has far more letters than Pillow's own font.
-    package = find_spec("matplotlib")
-    assert package and package.origin
-    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
-    return ImageFont.truetype(Path(package.origin).parent / "mpl-data/fonts/ttf" / name, size)
+def _font(size: int = 14, bold: bool = False, file: str | None = None) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(file or default_font(bold), size)
 
 
-def _wrap(text: str, font: ImageFont.FreeTypeFont, width: int) -> list[str]:
+def _runs(text: str, bold: bool) -> list[tuple[str, ImageFont.FreeTypeFont]]:
+    return [(run, _font(file=file)) for run, file in font_runs(text, bold)]
+
+
+def _wrap(text: str, bold: bool, width: int) -> list[str]:
+    def fits(line: str) -> bool:
+        return sum(font.getlength(run) for run, font in _runs(line, bold)) <= width
+
     lines, rest = [], one_line(text)
-    while font.getlength(rest) > width:
-        end = 1
-        while font.getlength(rest[: end + 1]) <= width:
-            end += 1
+    while not fits(rest):
+        starts = accumulate(regex.findall(r"\X", rest))
+        end = max(map(len, [next(starts), *takewhile(fits, starts)]))
         end = max(rest.rfind(" ", 0, end + 1), 0) or end
         lines.append(rest[:end])
         rest = rest[end:].lstrip()
@@ -49,11 +53,13 @@ def _wrap(text: str, font: ImageFont.FreeTypeFont, width: int) -> list[str]:
 
 
 def _text(text: str, width: int, colour: str = INK, bold: bool = False) -> Image.Image:
-    font = _font(bold=bold)
-    lines = _wrap(text, font, width)
+    lines = _wrap(text, bold, width)
     block = Image.new("RGB", (width, LINE * len(lines)), "white")
     for number, line in enumerate(lines):
-        ImageDraw.Draw(block).text((0, 2 + LINE * number), line, colour, font)
+        left = 0.0
+        for run, font in _runs(line, bold):
+            ImageDraw.Draw(block).text((left, 15 + LINE * number), run, colour, font, anchor="ls")
+            left += font.getlength(run)
     return block
 
 
@@ -128,7 +134,7 @@ def _word_by_word(image: Image.Image, attention: Attention) -> Image.Image:
         heading = _text(word, PANEL, bold=True)
         panels.append(_join([heading, overlay(small, attention, step), *gauges]))
     rows = [_join(panels[i : i + COLUMNS], True, GAP) for i in range(0, len(panels), COLUMNS)]
-    caption = _text(" ".join(attention.words) or "(an empty caption)", rows[0].width)
+    caption = _text(attention.caption or "(an empty caption)", rows[0].width)
     return _join([caption, *rows], gap=6)
 
 

@@ -31,6 +31,7 @@ def _caption(caption: Caption) -> dict[str, Any]:
     return {
         "text": caption.text,
         "words": caption.words,
+        "joined": attention.joined,
         "probabilities": caption.probabilities,
         "grid": attention.grid,
         "boxes": attention.boxes.astype(float).round(4).tolist(),

@@ -57,8 +57,8 @@ function wordButton(caption, step) {
 
 function modelCard({ name, captions }) {
   const lines = captions.map((caption) => {
-    const gap = caption.text.includes(" ") ? " " : "";
-    const words = caption.words.flatMap((_, step) => [wordButton(caption, step), gap]);
+    const gap = (step) => (caption.joined.includes(step) || !step ? "" : " ");
+    const words = caption.words.flatMap((_, step) => [gap(step), wordButton(caption, step)]);
     return element("p", { className: "caption", dir: "auto" }, ...words);
   });
   // Clearing between words would flicker. A finger leaves as soon as it has tapped.

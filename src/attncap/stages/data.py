@@ -12,6 +12,7 @@ from attncap.data.captions import CaptionedImage, read_captions
 from attncap.data.dataset import Dataset, Example, ImageId, Split
 from attncap.data.image_files import ImageFile, find_images
 from attncap.data.splits import assign_splits
+from attncap.data.tokeniser import fit_tokens
 from attncap.errors import InputError
 from attncap.util.files import write_json
 from attncap.util.progress import progress
@@ -47,7 +48,7 @@ def prepare(
     settings: DatasetSettings, captions: Path, images: Path, output: Path, threads: int = 1
 ) -> None:
     """Read the captions, settle the splits, and check every image."""
-    captioned = read_captions(captions, settings).images
+    captioned = read_captions(captions, settings, image_folder=images).images
     splits = assign_splits(captioned, settings.splits)
     used = [image for image in captioned if image.id in splits]
     files = find_images(images, [i.file or i.id for i in used], settings.image_check, threads)
@@ -56,6 +57,8 @@ def prepare(
     if bad:
         _refuse_or_warn(bad, len(files), images, settings.skip_bad_images)
 
+    texts = [text for image in used if splits[image.id] == "train" for text in image.captions]
+    tokens = fit_tokens(texts, settings.tokens, settings.case_and_punctuation)
     pairs = list(zip(used, files, strict=True))
     examples = [
         Example(
@@ -63,7 +66,7 @@ def prepare(
             file.file,
             splits[image.id],
             image.captions,
-            image.training_tokens(),
+            image.training_tokens(tokens),
             file.digest,
         )
         for image, file in progress(pairs, "Tokenising", unit="image")
@@ -79,7 +82,7 @@ def prepare(
         skipped = [{"image": file.name, "problem": file.problem} for file in bad]
         write_json(record, {"format_version": SKIPPED_FORMAT_VERSION, "skipped": skipped}, indent=1)
         logger.warning("The skipped images are listed in %s", record)
-    Dataset(settings.name, images.absolute(), examples).save(output)
+    Dataset(settings.name, images.absolute(), examples, tokens).save(output)
     counts = ", ".join(f"{sizes[split]:,} {split}" for split in get_args(Split))
     logger.info("Prepared %s: %s images", settings.name, counts)
 

@@ -9,6 +9,7 @@ import torch
 from attncap.data.attention import save_attention
 from attncap.data.dataset import Dataset, Split
 from attncap.data.entities import read_entities
+from attncap.data.lengths import caption_lengths, warn_of_cuts
 from attncap.data.vocabulary import Vocabulary
 from attncap.errors import InputError
 from attncap.features.store import FeatureStore
@@ -44,7 +45,8 @@ def decode(
     `features` holds the shards of every feature set that the model reads, a folder for each.
     """
     torch.set_num_threads(threads)
-    examples = Dataset.load(dataset).split(split)
+    data = Dataset.load(dataset)
+    examples = data.split(split)
     ids = [example.id for example in examples]
     if not ids:
         raise InputError(f"{dataset}: the {split} split has no images")
@@ -52,7 +54,8 @@ def decode(
         note_contents(entities)
     phrases = read_entities(entities, examples) if entities else None
     file = ModelFile.load(model)
-    header, vocabulary = file.header, Vocabulary(file.header.words)
+    header, vocabulary = file.header, Vocabulary(file.header.words, file.header.tokens)
+    warn_of_cuts(caption_lengths(data.split("train")), "decoding.max_length", header.decoding.limit)
     stores = [FeatureStore(list(own)) for _, own in groupby(features, lambda path: path.parent)]
     sources = [FeatureSource.of(member, stores) for member in header.members]
 
@@ -83,7 +86,9 @@ def decode(
     write_json(
         run, {"signature": _signature(header), "training": training, "from_model": from_model}
     )
-    write_json(captions, [{"image_id": i, "caption": text} for i, text in by_id.items()], indent=0)
+    write_json(
+        captions, [{"image_id": r.image_id, "caption": r.caption} for r in records], indent=0
+    )
 
 
 def _signature(header: Header) -> dict[str, str]:

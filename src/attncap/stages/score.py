@@ -44,8 +44,10 @@ def score(
     references = [example.references for example in examples]
     photos = [data.image_path(example) for example in examples]
     metrics = metrics or resolve_metrics(from_model.keys())
-    (result,) = evaluate(references, [texts], fast, metrics, photos, run.parent, from_model)
-    signed = signature(references, fast, {"split": split, **details})
+    (result,) = evaluate(
+        references, [texts], fast, metrics, photos, run.parent, from_model, kind=data.tokens.kind
+    )
+    signed = signature(references, fast, {"split": split, **details}, data.tokens.kind)
     ids = [example.id for example in examples]
     record = ScoreRecord(
         variant, seed, result.scores, signed, split, ids, result.per_image, training

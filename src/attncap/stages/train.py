@@ -7,8 +7,9 @@ from typing import Literal
 import torch
 
 from attncap.config.models import Shape
-from attncap.config.training import Recipe
+from attncap.config.training import DecodingSettings, Recipe
 from attncap.data.dataset import Dataset, Example
+from attncap.data.lengths import caption_lengths, fitted_limits, warn_of_cuts
 from attncap.data.vocabulary import Vocabulary
 from attncap.errors import InputError
 from attncap.features.store import FeatureStore
@@ -67,8 +68,11 @@ def train(
     start = None if parent is None else ModelFile.load(parent)
     texts = (caption for example in examples for caption in example.tokenised)
     vocabulary = (
-        Vocabulary(start.header.words) if start else Vocabulary.build(texts, recipe.vocabulary)
+        Vocabulary(start.header.words, data.tokens)
+        if start
+        else Vocabulary.build(texts, recipe.vocabulary, data.tokens)
     )
+    recipe, limit, decoding = _with_limits(recipe, examples, start)
     member, made_from = _member(recipe, vocabulary, slots, maps), recipe_record(recipe, data, start)
     if start and slots.settings.is_unfinished:  # the decoder still reads the CNN's last map
         member = member.model_copy(update={"shape": start.header.members[0].shape})
@@ -100,11 +104,11 @@ def train(
                 examples,
                 resident or source,
                 vocabulary,
-                settings.max_length,
+                limit,
                 group.rank,
                 group.size,
             ),
-            Validation(held_out, source, vocabulary, settings.validation, group),
+            Validation(held_out, source, vocabulary, recipe.training.validation, group),
             Job(
                 output.stem,
                 seed,
@@ -122,12 +126,33 @@ def train(
         record["seconds"] = round(record["seconds"] + start.header.training.get("seconds", 0), 2)
     record |= {"key": key, "recipe": made_from}
     weights = {name: value.cpu().numpy() for name, value in model.state_dict().items()}
-    ModelFile(Header(words=vocabulary.words, members=[member], training=record), [weights]).save(
-        output
+    header = Header(
+        words=vocabulary.words,
+        members=[member],
+        tokens=vocabulary.tokens,
+        decoding=decoding,
+        training=record,
     )
+    ModelFile(header, [weights]).save(output)
     if store:
         link(output, model_path(store, key))
     remove_checkpoint(checkpoint)
+
+
+def _with_limits(
+    recipe: Recipe, examples: list[Example], parent: ModelFile | None
+) -> tuple[Recipe, int, DecodingSettings]:
+    """The recipe without `auto` lengths, its limit, and the decoding that `auto` will stand for."""
+    lengths, settings = caption_lengths(examples), recipe.training
+    given = None if settings.max_length == "auto" else settings.max_length
+    limit, decoded = fitted_limits(lengths, given)
+    if parent is not None and settings.objective == "self_critical":
+        decoded = parent.header.decoding.limit
+    else:
+        warn_of_cuts(lengths, "training.max_length", limit)
+    changes = {"max_length": limit, "validation": settings.validation.fitted(decoded)}
+    fitted = recipe.model_copy(update={"training": settings.model_copy(update=changes)})
+    return fitted, limit, DecodingSettings(max_length=decoded)
 
 
 def _member(

@@ -75,7 +75,7 @@ class SelfCritical(Objective):
         return self.loss(batch, drawn, memory)
 
     def draw(self, features: Features | Memory, static: bool = False) -> Tensor:
-        samples, length = self.settings.samples, self.settings.validation.max_length
+        samples, length = self.settings.samples, self.settings.validation.limit
         return sample(self.model.eval(), features, samples, length, static)
 
     def loss(self, batch: Batch, drawn: Tensor, memory: Memory | None = None) -> Tensors:

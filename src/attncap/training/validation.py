@@ -7,8 +7,9 @@ import numpy as np
 
 from attncap.config.training import DecodingSettings
 from attncap.data.dataset import Example
-from attncap.data.tokens import spaced_tokens
+from attncap.data.tokeniser import scoring_tokens
 from attncap.data.vocabulary import Vocabulary
+from attncap.data.writing import written
 from attncap.inference.decoding import caption_images
 from attncap.inference.references import read_references
 from attncap.metrics.fast import FastScorer
@@ -33,7 +34,10 @@ class Validation:
             group,
         )
         self.examples, self.ids = examples, [example.id for example in examples]
-        self.scorer = FastScorer([[spaced_tokens(text) for text in e.references] for e in examples])
+        self.scorer = FastScorer([self._scored(example.references) for example in examples])
+
+    def _scored(self, captions: Sequence[str]) -> list[str]:
+        return [scoring_tokens(text, self.vocabulary.tokens.kind) for text in captions]
 
     def captions(self, model: Decoder) -> list[str]:
         group, captions = self.group, [""] * len(self.ids)
@@ -51,7 +55,6 @@ class Validation:
         return math.exp(min(nats / tokens, 700))  # a model that is diverging would overflow
 
     def __call__(self, model: Decoder) -> dict[str, float]:
-        scores = self.scorer.score(
-            [spaced_tokens(caption) for caption in self.captions(model)]
-        ).corpus
+        texts = [written(own.split(), self.vocabulary.tokens) for own in self.captions(model)]
+        scores = self.scorer.score(self._scored(texts)).corpus
         return scores | {"perplexity": self.perplexity(model)}

@@ -4,27 +4,34 @@ import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from attncap.config.data import CaptionFormat, CaptionOptions
+from attncap.config.data import CaptionFormat, CaptionOptions, TokenSettings
 from attncap.data.captions.columns import split_named
 from attncap.data.captions.documents import is_json, read_document
 from attncap.data.captions.flickr import is_token_file, read_token_file
-from attncap.data.captions.rows import ReadError, Reading, Row, option
+from attncap.data.captions.frames import binary_format, read_parquet, read_workbook
+from attncap.data.captions.markers import remove_markers
+from attncap.data.captions.roles import Role
+from attncap.data.captions.rows import FLAGS, ReadError, Reading, Row, option
+from attncap.data.captions.sidecars import read_sidecars
+from attncap.data.captions.split_files import Listed, from_flickr_lists, from_folders, from_lists
 from attncap.data.captions.tables import read_table
 from attncap.data.dataset import Split
+from attncap.data.names import ImageNames
+from attncap.data.tokeniser import training_tokens
 from attncap.errors import InputError
-from attncap.util.text import decode_file, read_text, some
+from attncap.util.text import decode_file, some
 
 __all__ = ["CaptionFile", "CaptionedImage", "Prediction", "read_captions", "read_predictions"]
 
 logger = logging.getLogger(__name__)
 
-_SPLIT_LIST = re.compile(r"(?:.*[._-])?([a-z]+)images\.txt", re.IGNORECASE)
 _CODE_FENCE = re.compile(r"\s*```\w*(\n.*)```\s*", re.DOTALL)
+_CAUSES_SHOWN = 3
 
 
 @dataclass(slots=True)
@@ -35,13 +42,17 @@ class CaptionedImage:
     tokenised: list[str] | None  # Karpathy's own tokens, one string for each caption
     split: Split | None
 
-    def training_tokens(self) -> list[str]:
-        """Each caption as space-separated tokens: the file's own, or else the scorer's."""
-        if self.tokenised is not None:
-            return self.tokenised
-        from attncap.data.tokens import spaced_tokens
+    @property
+    def names(self) -> list[str]:
+        return [self.id, self.file or self.id]
 
-        return [spaced_tokens(caption) for caption in self.captions]
+    def training_tokens(self, settings: TokenSettings | None = None) -> list[str]:
+        """Each caption as space-separated tokens. The file's own stand in for the Treebank's."""
+        settings = settings or TokenSettings()
+        is_usual = settings.kind == "ptb" and not settings.case_and_punctuation
+        if is_usual and self.tokenised is not None:
+            return self.tokenised
+        return [training_tokens(caption, settings) for caption in self.captions]
 
 
 @dataclass
@@ -54,6 +65,7 @@ class CaptionFile:
     separator: str | None
     columns: dict[str, list[str]]
     notes: list[str]  # what was left out; each has been logged as a warning
+    uncaptioned: list[CaptionedImage] = field(default_factory=list)
 
     @cached_property
     def captions(self) -> dict[str, list[str]]:
@@ -65,31 +77,45 @@ class Prediction(NamedTuple):
     caption: str
 
 
-def read_captions(path: Path, options: CaptionOptions | None = None) -> CaptionFile:
+def read_captions(
+    path: Path,
+    options: CaptionOptions | None = None,
+    role: Role = "captions",
+    image_folder: Path | None = None,
+) -> CaptionFile:
     """Captions by image, in the file's order. Empty captions are left out, with a warning."""
     path, options = Path(path), options or CaptionOptions()
-    with_splits = (options.split_column or "").lower() != "none"
+    with_splits = (options.split_column or "").lower() != "none" and not options.splits_from
     with _naming(path):
-        reading, encoding = _read(path, options)
-        images = _group(reading, with_splits)
+        reading, encoding = _read(path, options, role)
+        named = _group(reading, with_splits)
+        images = [image for image in named if image.captions]
         if not images:
             raise ReadError("holds no captions")
-        unsplit = with_splits and not any(image.split for image in images)
-        if unsplit and reading.format in ("flickr", "table"):
-            _apply_split_lists(path.parent, images, reading)
+        if bare := [image for image in named if not image.captions]:
+            reading.notes.append(
+                f"left out images that have no caption: {some(i.id for i in bare)}"
+            )
+        if options.splits_from or (with_splits and not any(image.split for image in images)):
+            _find_splits(path, images, image_folder, options, role, reading)
     _warn(path, reading)
     return CaptionFile(
-        images, reading.format, encoding, reading.separator, reading.columns, reading.notes
+        images, reading.format, encoding, reading.separator, reading.columns, reading.notes, bare
     )
 
 
-def read_predictions(path: Path, options: CaptionOptions | None = None) -> list[Prediction]:
+def read_predictions(
+    path: Path, options: CaptionOptions | None = None, references: CaptionFile | None = None
+) -> list[Prediction]:
     """Every caption with its image, in the file's order: repeats and empty captions too."""
     with _naming(path):
-        reading, _ = _read(path, options or CaptionOptions())
+        reading, _ = _read(Path(path), options or CaptionOptions(), "predictions")
         predictions = [Prediction(row.id, text) for row in reading.rows for text in row.captions]
         if not predictions:
             raise ReadError("holds no captions")
+        if references:
+            _refuse_references(predictions, references, reading)
+            predictions = _with_references(predictions, references, reading)
     _warn(path, reading)
     return predictions
 
@@ -100,6 +126,8 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except ReadError as error:
         raise InputError(f"{path}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
 
 
 def _warn(path: Path, reading: Reading) -> None:
@@ -107,37 +135,56 @@ def _warn(path: Path, reading: Reading) -> None:
         logger.warning("%s: %s", path, note)
 
 
-def _read(path: Path, options: CaptionOptions) -> tuple[Reading, str]:
+def _read(path: Path, options: CaptionOptions, role: Role) -> tuple[Reading, str]:
+    reading, encoding = _read_format(path, options, role)
+    if broken := reading.broken:
+        more = f"; and {len(broken) - _CAUSES_SHOWN:,} more" * (len(broken) > _CAUSES_SHOWN)
+        causes = "; ".join(broken[:_CAUSES_SHOWN]) + more
+        # So many mean that the whole file is misread.
+        if len(broken) > sum(len(row.captions) for row in reading.rows):
+            raise ReadError(causes)
+        reading.notes.append(f"skipped {causes}")
+    if reading.flagged:
+        reading.notes.append(f"left out {reading.flagged:,} captions marked {' or '.join(FLAGS)}")
+    reading.notes += remove_markers(reading.rows)
+    return reading, encoding
+
+
+def _read_format(path: Path, options: CaptionOptions, role: Role) -> tuple[Reading, str]:
+    kind = options.format or ("folder" if path.is_dir() else binary_format(path))
+    if kind == "folder":
+        return read_sidecars(path, options)
+    if kind in ("excel", "parquet"):
+        return (read_workbook if kind == "excel" else read_parquet)(path, options, role), "binary"
     text, encoding = decode_file(path, options.encoding)
     if fenced := _CODE_FENCE.fullmatch(text):
         text = fenced[1]
     if not text or text.isspace():
         raise ReadError("the file is empty")
-    kind = options.format
     if kind is None and not is_json(text):
         as_table = options.separator or options.image_column or options.caption_column
         kind = "flickr" if not as_table and is_token_file(text) else "table"
     if kind == "flickr":
         return read_token_file(text), encoding
     if kind == "table":
-        return read_table(text, options), encoding
-    return read_document(text, options), encoding
+        return read_table(text, options, role), encoding
+    return read_document(text, options, role), encoding
 
 
 def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
     images: dict[str, CaptionedImage] = {}
     empty = []
-    for row in reading.rows:
+    for row in _with_known_splits(reading) if with_splits else reading.rows:
         image = images.get(row.id)
         if image is None:
             image = images[row.id] = CaptionedImage(row.id, row.file, [], [], None)
         if row.file != image.file:
             raise ReadError(f"{row.where}: the id {row.id} is both {image.file} and {row.file}")
-        if with_splits and row.split:
-            _set_split(image, _split_of(row), row.where)
+        if with_splits and row.split and (split := split_named(row.split)):
+            _set_split(image, split, row.where)
         kept = [i for i, caption in enumerate(row.captions) if caption]
         # A wide table's blank cells only mean that an image has fewer captions than another.
-        if len(kept) < len(row.captions) and not (kept and reading.format == "table"):
+        if len(kept) < len(row.captions) and not (kept and reading.format in ("table", "excel")):
             empty.append(row.where)
         image.captions += [row.captions[i] for i in kept]
         if row.tokenised is None or image.tokenised is None:
@@ -146,21 +193,22 @@ def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
             image.tokenised += [row.tokenised[i] for i in kept]
     if empty:
         reading.notes.append(f"left out empty captions: {some(empty)}")
-    if bare := [image.id for image in images.values() if not image.captions]:
-        if len(bare) == len(images):
-            return []
-        reading.notes.append(f"left out images that have no caption: {some(bare)}")
-    return [image for image in images.values() if image.captions]
+    return list(images.values())
 
 
-def _split_of(row: Row) -> Split:
-    split = split_named(row.split or "")
-    if split is None:
-        raise ReadError(
-            f"{row.where}: the split {row.split!r:.80} is not train, val or test; correct it, or "
-            f"set {option('split_column')} to another column or to none"
-        )
-    return split
+def _with_known_splits(reading: Reading) -> list[Row]:
+    """An unknown split on one row is a slip. On several, the column means something else."""
+    unknown = {name for name in {r.split for r in reading.rows} if name and not split_named(name)}
+    if not (odd := [row for row in reading.rows if row.split in unknown]):
+        return reading.rows
+    problem = (
+        f"{odd[0].where}: the split {odd[0].split!r:.80} is not train, val or test; correct it, or "
+        f"set {option('split_column')} to another column or to none"
+    )
+    if len(odd) > 1 or sum(bool(row.split) for row in reading.rows) == 1:
+        raise ReadError(problem)
+    reading.notes.append(f"skipped {problem}")
+    return [row for row in reading.rows if row is not odd[0]]
 
 
 def _set_split(image: CaptionedImage, split: Split, where: str) -> None:
@@ -170,19 +218,62 @@ def _set_split(image: CaptionedImage, split: Split, where: str) -> None:
     image.split = split
 
 
-def _apply_split_lists(folder: Path, images: list[CaptionedImage], reading: Reading) -> None:
-    """Flickr8k keeps its splits beside the captions, in Flickr_8k.trainImages.txt and so on."""
-    by_name = {image.id: image for image in images}
-    for path in sorted(folder.glob("*[Ii]mages.txt")):
-        match = _SPLIT_LIST.fullmatch(path.name)
-        if not match or path.name.startswith(".") or not (split := split_named(match[1])):
-            continue
-        names = [line.strip() for line in read_text(path).split("\n") if line.strip()]
-        if by_name.keys().isdisjoint(names):  # some other data set's list
-            continue
-        for name in names:
-            if name in by_name:
-                _set_split(by_name[name], split, path.name)
-        if unknown := [name for name in names if name not in by_name]:
-            reading.notes.append(f"{path.name} lists images with no caption: {some(unknown)}")
-        reading.columns.setdefault("split", []).append(path.name)
+def _find_splits(
+    path: Path,
+    images: list[CaptionedImage],
+    folder: Path | None,
+    options: CaptionOptions,
+    role: Role,
+    reading: Reading,
+) -> None:
+    """Only Flickr8k's lists are used unasked: others would change an experiment's splits."""
+
+    def find(source: str) -> list[Listed]:
+        if source == "lists":
+            return from_lists(path, [image.names for image in images], bool(options.splits_from))
+        return from_folders([image.file or image.id for image in images], folder)
+
+    used = find(options.splits_from) if options.splits_from else []
+    if options.splits_from and not used:
+        raise ReadError(
+            f"{option('splits_from')} is {options.splits_from}, but none that are named train, val "
+            "or test hold its images"
+        )
+    if not used and reading.format in ("flickr", "table"):
+        used = from_flickr_lists(path, [image.id for image in images])
+    for source, split, positions, unknown in used:
+        for position in positions:
+            _set_split(images[position], split, source)
+        if unknown:
+            reading.notes.append(f"{source} lists images with no caption: {some(unknown)}")
+        reading.columns.setdefault("split", []).append(source)
+    for source in ("lists", "folders") if not used and role == "captions" else ():
+        found = find(source)
+        # One folder may be named `test` for any reason.
+        if len({own.split for own in found}) > (source == "folders"):
+            reading.notes.append(
+                f"did not take splits from {some(own.source for own in found)}; to do so, set "
+                f"{option('splits_from')} to {source}"
+            )
+
+
+def _refuse_references(given: list[Prediction], references: CaptionFile, reading: Reading) -> None:
+    known = {text for image in references.images for text in image.captions}
+    if reading.rivals and all(text in known for _, text in given if text):
+        raise ReadError(
+            f"{some(reading.columns['caption'])} only repeats the references, and there is also "
+            f"{some(reading.rivals)}; choose the predictions with {option('caption_column')}"
+        )
+
+
+def _with_references(
+    predictions: list[Prediction], references: CaptionFile, reading: Reading
+) -> list[Prediction]:
+    """An image that the references name but do not caption cannot be scored."""
+    if not references.uncaptioned:
+        return predictions
+    names = ImageNames(image.names for image in [*references.images, *references.uncaptioned])
+    bare = {n for n, _ in predictions if min(names.find(n), default=0) >= len(references.images)}
+    if bare:
+        reading.notes.append(f"left out images that have no reference: {some(sorted(bare))}")
+    return [prediction for prediction in predictions if prediction.id not in bare]

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from attncap.data.captions.rows import is_image_name
+from attncap.data.captions.rows import is_address, is_image_name
 
 
 @dataclass(slots=True)
@@ -60,7 +60,10 @@ def split_lines(text: str, separator: str) -> Iterator[Line]:
 def _swallows_a_row(quoted: str, separator: str, cells_before: list[str]) -> bool:
     """Whether two stray quotes on different rows only look like one cell with line breaks."""
     numbered = bool(cells_before) and cells_before[0].isdecimal()
-    for line in quoted.split("\n")[1:]:
+    first, *rest = quoted.split("\n")
+    if rest and any(map(is_address, first.split(separator)[1:])):
+        return True
+    for line in rest:
         cells = line.split(separator)
         if len(cells) > 1 and (
             any(map(is_image_name, cells)) or (numbered and cells[0].isdecimal())

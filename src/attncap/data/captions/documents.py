@@ -1,105 +1,63 @@
 """The JSON formats: Karpathy's, COCO's, a mapping, and records in an array or on lines."""
 
-import json
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from attncap.config.data import CaptionFormat, CaptionOptions
-from attncap.data.captions.columns import (
-    SAMPLE_ROWS,
-    choose_columns,
-    names_caption,
-    names_image,
-    split_named,
+from attncap.data.captions.columns import holds_objects, names_image, split_named
+from attncap.data.captions.json_text import is_json, pairs_of, parse_json
+from attncap.data.captions.records import read_records
+from attncap.data.captions.roles import Role, is_for, names_caption
+from attncap.data.captions.rows import (
+    BrokenRow,
+    ReadError,
+    Reading,
+    Row,
+    caption_texts,
+    first_of,
+    identifier,
 )
-from attncap.data.captions.rows import ReadError, Reading, Row, caption_texts, first_of, identifier
 from attncap.util.text import some
 
-MAX_JSON_DEPTH = 64
+__all__ = ["is_json", "read_document"]
 
 _WRAPPERS = ("annotations", "data", "records", "captions", "predictions", "results", "images")
-_BETWEEN_VALUES = re.compile(r"[\s,]*")
-_TOO_DEEP = f"nested deeper than the limit of {MAX_JSON_DEPTH} levels"
+_CHATS = ("conversations", "messages")
 
 
-class _Repeats(dict[str, Any]):
-    """An object that gives a key twice. A plain dict would keep the last and say nothing."""
-
-    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
-        super().__init__(pairs)
-        self.pairs = pairs
-
-
-def is_json(text: str) -> bool:
-    """Judged by content, and so that a title such as `[Draft]` is still a table's."""
-    return bool(re.match(r'\s*(?://.*+\s*+)*+(\{\s*(["\'{}/]|\Z)|\[\s*([\[\]{"\'/]|\Z))', text))
-
-
-def read_document(text: str, options: CaptionOptions) -> Reading:
-    values, lines = _parse(text)
-    document = values[0]
-    kind = options.format or ("records" if len(values) > 1 else _find_format(document, options))
+def read_document(text: str, options: CaptionOptions, role: Role = "captions") -> Reading:
+    values, lines, broken = parse_json(text)
+    if len(values) > 1 or broken:
+        if options.format not in (None, "records"):
+            raise ReadError(f"the {options.format} format is one JSON object, which this is not")
+        reading = _records(values, [f"line {number}" for number in lines], options, role)
+        reading.broken += broken
+        return reading
+    document = _own_part(values[0], role)
+    kind = options.format or _find_format(document, options)
     if kind == "records":
-        if len(values) > 1:
-            return _records(values, [f"line {number}" for number in lines], options)
         records = _unwrap(document)
         records = [document] if records is None else records
-        return _records(records, [f"record {n + 1}" for n in range(len(records))], options)
-    if len(values) > 1 or not isinstance(document, dict):
+        return _records(records, [f"record {n + 1}" for n in range(len(records))], options, role)
+    if not isinstance(document, dict):
         raise ReadError(f"the {kind} format is one JSON object, which this file is not")
-    reader = {"karpathy": _karpathy, "coco": _coco, "mapping": _mapping}[kind]
-    return reader(document)
-
-
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    plain = dict(pairs)
-    return plain if len(plain) == len(pairs) else _Repeats(pairs)
-
-
-def _parse(text: str) -> tuple[list[Any], list[int]]:
-    """Every value in the text, one for JSON and many for JSON Lines, and the line of each."""
-    decoder = json.JSONDecoder(object_pairs_hook=_object, strict=False)
-    values, lines = [], []
-    previous, end, line = 0, 0, 1
-    while (start := _BETWEEN_VALUES.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", previous, start)
-        try:
-            value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            near = text[max(0, error.pos - 20) : error.pos + 20]
-            raise ReadError(
-                f"line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}), near "
-                f"{near!r}. JSON has no comments or trailing commas, and uses double quotes"
-            ) from error
-        except RecursionError:
-            raise ReadError(_TOO_DEEP) from None
-        except ValueError as error:
-            raise ReadError(f"not valid JSON ({error})") from error
-        values.append(value)
-        lines.append(line)
-        previous = start
-    if not values:
-        raise ReadError("holds no JSON")
-    _check_depth(values)
-    return values, lines
-
-
-def _check_depth(values: list[Any]) -> None:
-    level: list[Any] = [values]
-    for _ in range(MAX_JSON_DEPTH + 1):
-        level = [
-            inner
-            for outer in level
-            for inner in (outer.values() if isinstance(outer, dict) else outer)
-            if isinstance(inner, (dict, list))
-        ]
-    if level:
-        raise ReadError(_TOO_DEEP)
+    if kind == "karpathy":
+        return _karpathy(document)
+    return (_coco if kind == "coco" else _mapping)(document, options, role)
 
 
 def _is_records(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+    return isinstance(value, list) and holds_objects(value)
+
+
+def _own_part(document: Any, role: Role) -> Any:
+    """Of {"references": ..., "predictions": ...}, the one that is wanted."""
+    if not isinstance(document, dict) or len(document) > 20:
+        return document
+    if any(names_image(key) and not _is_records(value) for key, value in document.items()):
+        return document  # one record, or columns
+    own = [value for key, value in document.items() if is_for(key, role)]
+    return own[0] if len(own) == 1 and holds_objects(own[0]) else document
 
 
 def _find_format(document: Any, options: CaptionOptions) -> CaptionFormat:
@@ -111,8 +69,10 @@ def _find_format(document: Any, options: CaptionOptions) -> CaptionFormat:
             return "karpathy"
         if "annotations" in document:
             return "coco"
-    one_record = options.caption_column in document or (
-        any(map(names_image, document)) and any(map(names_caption, document))
+    one_record = (
+        options.caption_column in document
+        or first_of(document, _CHATS)
+        or (any(map(names_image, document)) and any(map(names_caption, document)))
     )
     return "records" if one_record or _unwrap(document) is not None else "mapping"
 
@@ -132,11 +92,23 @@ def _unwrap(document: Any) -> list[Any] | None:
             return document[key]
     kinds = {type(column) for column in document.values()}
     if kinds in ({list}, {dict}) and any(map(names_caption, document)):
-        columns = [list(c.values()) if isinstance(c, dict) else c for c in document.values()]
+        columns = [_members(column) for column in document.values()]
         if len(set(map(len, columns))) > 1:
             raise ReadError(f"the columns {some(document)} differ in length")
         return [dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True)]
-    return None
+    # Beside a summary, as in {"overall": {...}, "imgToEval": {"7": {"image_id": 7, ...}}}.
+    found = [own for own in map(_members, document.values()) if _name_their_images(own)]
+    return found[0] if len(found) == 1 else None
+
+
+def _members(value: Any) -> list[Any]:
+    return list(value.values()) if isinstance(value, dict) else value
+
+
+def _name_their_images(value: Any) -> bool:
+    """A bare `id` or `name` may be a caption's own."""
+    keys = [key for key in value[0] if key not in ("id", "name")] if _is_records(value) else []
+    return any(map(names_image, keys)) and any(map(names_caption, keys))
 
 
 def _objects(value: Any, what: str) -> list[dict[str, Any]]:
@@ -148,21 +120,16 @@ def _objects(value: Any, what: str) -> list[dict[str, Any]]:
     return value
 
 
-def _records(records: list[Any], places: Sequence[str], options: CaptionOptions) -> Reading:
+def _records(
+    records: list[Any], places: Sequence[str], options: CaptionOptions, role: Role
+) -> Reading:
     if records and all(isinstance(record, list) for record in records):
         records = [{str(n): cell for n, cell in enumerate(record, 1)} for record in records]
-    if not _objects(records, "the records"):
-        return Reading("records", [])
-    names = list(dict.fromkeys(key for record in records for key in record))
-    sample = [[record.get(name) for name in names] for record in records[:SAMPLE_ROWS]]
-    columns = choose_columns(names, sample, options)
-    used = [index for found in columns.by_role().values() for index in found]
-    rows = []
-    for record, where in zip(records, places, strict=True):
-        if not any(names[index] in record for index in columns.captions):
-            raise ReadError(f"{where}: the key '{names[columns.captions[0]]}' is missing")
-        rows.append(columns.row({index: record.get(names[index]) for index in used}, where))
-    return Reading("records", rows, columns=columns.describe(names))
+    kept = [n for n, record in enumerate(records) if isinstance(record, dict)]
+    reading = read_records([records[n] for n in kept], [places[n] for n in kept], options, role)
+    others = sorted(set(range(len(records))).difference(kept))
+    reading.broken += [f"{places[n]} is not a JSON object" for n in others]
+    return reading
 
 
 def _karpathy(document: dict[str, Any]) -> Reading:
@@ -203,7 +170,7 @@ def _joined_tokens(sentence: Any, where: str) -> str | None:
         raise ReadError(f"{where}: 'tokens' must be a list of words") from None
 
 
-def _coco(document: dict[str, Any]) -> Reading:
+def _coco(document: dict[str, Any], options: CaptionOptions, role: Role) -> Reading:
     rows: dict[str, Row] = {}
     for number, image in enumerate(_objects(document.get("images", []), "'images'"), 1):
         where = f"image {number}"
@@ -213,27 +180,44 @@ def _coco(document: dict[str, Any]) -> Reading:
         row = Row(where, identifier(image.get("id"), where), file, [], split)
         if rows.setdefault(row.id, row).file != file:
             raise ReadError(f"{where}: the id {row.id} is both {rows[row.id].file} and {file}")
-    listed = bool(rows)
-    for number, note in enumerate(_objects(document.get("annotations"), "'annotations'"), 1):
-        where = f"annotation {number}"
-        if "caption" not in note:
-            hint = "; this looks like COCO's instances file" if "bbox" in note else ""
-            raise ReadError(f"{where}: the key 'caption' is missing{hint}")
-        image_id = identifier(note.get("image_id"), where)
-        if image_id not in rows:
-            if listed:
-                raise ReadError(f"{where}: its image {image_id} is not among the file's 'images'")
-            rows[image_id] = Row(where, image_id, None, [])
-        rows[image_id].captions += caption_texts(note["caption"], where)
-    return Reading("coco", list(rows.values()))
+    notes, listed = document.get("annotations"), bool(rows)
+    if not isinstance(notes, list):
+        raise ReadError("'annotations' must be a list")
+    if _is_records(notes) and "bbox" in notes[0] and not any(map(names_caption, notes[0])):
+        raise ReadError("the key 'caption' is missing; this looks like COCO's instances file")
+    own = options.model_copy(update={"image_column": "image_id", "split_column": "none"})
+    reading = _records(notes, [f"annotation {n + 1}" for n in range(len(notes))], own, role)
+    for note in reading.rows:
+        if note.id in rows or not listed:
+            rows.setdefault(note.id, Row(note.where, note.id, None, [])).captions += note.captions
+        else:
+            cause = f"its image {note.id} is not among the file's 'images'"
+            reading.broken.append(f"{note.where}: {cause}")
+    reading.format, reading.rows = "coco", list(rows.values())
+    return reading
 
 
-def _mapping(document: dict[str, Any]) -> Reading:
-    rows = []
-    for key, value in document.pairs if isinstance(document, _Repeats) else document.items():
-        where, split = f"key '{key[:80]}'", None
-        if isinstance(value, dict) and (inner := next(filter(names_caption, value), None)):
-            value, split = value[inner], value.get("split")
-        captions = caption_texts(value, where)
-        rows.append(Row(where, identifier(key, where), None, captions, split and str(split)))
-    return Reading("mapping", rows)
+def _mapping(document: dict[str, Any], options: CaptionOptions, role: Role) -> Reading:
+    entries = [
+        (key, item, f"key '{key[:80]}'")
+        for key, value in pairs_of(document)
+        for item in (value if _is_records(value) else [value])
+    ]
+    if 2 * sum(isinstance(item, dict) for _, item, _ in entries) > len(entries):
+        records = [
+            (item if isinstance(item, dict) else {"caption": item}) | {"key": key}
+            for key, item, _ in entries
+        ]
+        keyed = options.model_copy(update={"image_column": options.image_column or "key"})
+        reading = read_records(records, [where for *_, where in entries], keyed, role)
+        reading.format = "mapping"
+        return reading
+    reading = Reading("mapping", [])
+    for key, item, where in entries:
+        try:
+            reading.rows.append(
+                Row(where, identifier(key, where), None, caption_texts(item, where))
+            )
+        except BrokenRow as error:
+            reading.broken.append(str(error))
+    return reading

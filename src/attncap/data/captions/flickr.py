@@ -3,9 +3,9 @@
 import re
 
 from attncap.data.captions.columns import SAMPLE_ROWS
-from attncap.data.captions.rows import ReadError, Reading, Row, caption_texts, identifier
+from attncap.data.captions.rows import BrokenRow, Reading, Row, caption_texts, identifier
 
-_TOKEN_LINE = re.compile(r"\s*([^\t,;|\"]+?)#\d+(?:[\t ]+(.*))?")
+_TOKEN_LINE = re.compile(r"\s*([^\t,;|\"]+?)(?:#[A-Za-z]+)?#\d+(?:[\t ]+(.*))?")
 _SPREADSHEET_QUOTES = re.compile(r'"(?! )((?:[^"]|"")*+)"')
 
 
@@ -17,16 +17,21 @@ def is_token_file(text: str) -> bool:
 
 
 def read_token_file(text: str) -> Reading:
-    rows = []
+    reading = Reading("flickr", [], separator="\t")
     for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        where = f"line {number}"
-        match = _TOKEN_LINE.fullmatch(line)
-        if match is None:
-            raise ReadError(f"{where}: expected IMAGE#NUMBER, a tab and a caption: {line[:80]!r}")
-        name, caption = identifier(match[1], where), (match[2] or "").strip()
-        if quoted := _SPREADSHEET_QUOTES.fullmatch(caption):
-            caption = quoted[1].replace('""', '"')
-        rows.append(Row(where, name, name, caption_texts(caption, where)))
-    return Reading("flickr", rows, separator="\t")
+        try:
+            if line.strip():
+                reading.rows.append(_row(line, f"line {number}"))
+        except BrokenRow as error:
+            reading.broken.append(str(error))
+    return reading
+
+
+def _row(line: str, where: str) -> Row:
+    match = _TOKEN_LINE.fullmatch(line)
+    if match is None:
+        raise BrokenRow(f"{where}: expected IMAGE#NUMBER, a tab and a caption: {line[:80]!r}")
+    name, caption = identifier(match[1], where), (match[2] or "").strip()
+    if quoted := _SPREADSHEET_QUOTES.fullmatch(caption):
+        caption = quoted[1].replace('""', '"')
+    return Row(where, name, name, caption_texts(caption, where))

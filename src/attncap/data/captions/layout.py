@@ -9,11 +9,10 @@ from attncap.data.captions.cells import Line, split_lines
 from attncap.data.captions.columns import (
     SAMPLE_ROWS,
     mostly_image_names,
-    names_caption,
     names_image,
-    plain,
 )
-from attncap.data.captions.rows import ReadError, is_image_name, option
+from attncap.data.captions.roles import names_caption, plain
+from attncap.data.captions.rows import ReadError, is_address, is_image_name, nested, option
 
 _LINES_ABOVE_HEADER = 30
 _SAMPLE_CHARACTERS = 200_000
@@ -27,7 +26,7 @@ def find_separator(text: str, options: CaptionOptions) -> str:
         cut = [line for line in lines if len(line.cells) > 1]
         headed = any(_is_header(line, options) for line in lines[:_LINES_ABOVE_HEADER])
         named = 2 * sum(any(map(_is_bare_name, line.cells)) for line in cut) > len(lines)
-        keyed = 2 * sum(any(" " not in c for c in line.cells if c) for line in cut) > len(lines)
+        keyed = 2 * sum(any(map(_is_whole, line.cells)) for line in cut) > len(lines)
         if separator == " ":
             # Any sentence has spaces, so the rows must begin with something like an id.
             keyed = 2 * sum(is_key(line.cells[0]) for line in cut) > len(lines)
@@ -48,8 +47,18 @@ def _is_bare_name(cell: str) -> bool:
     return is_image_name(cell) and not re.search(r"[\t,;|]", cell)
 
 
+def _is_whole(cell: str) -> bool:
+    """One word or one piece of JSON, as a wrong separator would seldom leave it."""
+    return bool(cell) and (" " not in cell or _is_value(cell))
+
+
+def _is_value(cell: str) -> bool:
+    return is_key(cell) or nested(cell) is not cell
+
+
 def is_key(cell: str) -> bool:
-    return _is_bare_name(cell) or bool(re.fullmatch(r"[\w./#-]*\d[\w./#-]*", cell))
+    numbered = re.fullmatch(r"[\w./#-]*\d[\w./#-]*", cell)
+    return _is_bare_name(cell) or is_address(cell) or bool(numbered)
 
 
 def _is_header(line: Line, options: CaptionOptions) -> bool:
@@ -75,16 +84,22 @@ def find_header(lines: list[Line], options: CaptionOptions) -> tuple[Line | None
             start += 1
         return lines[start], lines[start + 1 :]
     if first is None:
-        first = next((i for i in rows if any(map(is_key, top[i].cells))), None)
+        first = next((i for i in rows if any(map(_is_value, top[i].cells))), None)
         if first is not None and any(map(names_caption, top[first].cells)):
             first += 1  # caption_1 looks like an id
     if first is None:
         first = next((i for i in rows if top[i].filled > 1), 0)
         first += any(names_image(c) or names_caption(c) for c in top[first].cells) if top else 0
+    while 0 < first < len(top) and _has_address(top[first - 1]) and _has_address(top[first]):
+        first -= 1  # not every address ends in .jpg
     # Names that we do not know are a header if there are enough of them, and otherwise a title.
     body = lines[first:]
     narrowest = min((_width(line) for line in body if line.filled > 1), default=2)
     return (lines[first - 1] if first and _width(lines[first - 1]) >= narrowest else None), body
+
+
+def _has_address(line: Line) -> bool:
+    return any(map(is_address, line.cells))
 
 
 def _width(line: Line) -> int:

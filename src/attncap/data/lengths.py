@@ -1,0 +1,38 @@
+"""Limits on a caption's length: fitting them to the data, and saying what they cut."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+
+from attncap.config.training import DECODING_LENGTH, TRAINING_LENGTH
+from attncap.data.dataset import Example
+
+log = logging.getLogger(__name__)
+
+# Not all, since one pasted page would then set the size of every batch and search.
+SHARE_THAT_FITS = 0.99
+
+
+def caption_lengths(examples: Iterable[Example]) -> list[int]:
+    return [len(caption.split()) for example in examples for caption in example.tokenised]
+
+
+def fitted_limits(lengths: Sequence[int], training: int | None = None) -> tuple[int, int]:
+    """For training, unless given, and for decoding. Neither falls below its usual value."""
+    needed = sorted(lengths)[math.ceil(SHARE_THAT_FITS * len(lengths)) - 1]
+    training = training or max(needed, TRAINING_LENGTH)
+    return training, max(min(needed, training) + 1, DECODING_LENGTH)  # one more for END
+
+
+def share_cut(lengths: Sequence[int], limit: int) -> float:
+    return sum(length > limit for length in lengths) / max(len(lengths), 1)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def warn_of_cuts(lengths: Sequence[int], setting: str, limit: int) -> None:
+    if share := share_cut(lengths, limit):
+        message = "%s of the training captions are longer than %s (%d); the longest has %d tokens"
+        log.warning(message, percent(share), setting, limit, max(lengths))

@@ -1,0 +1,329 @@
+"""Files that could be misread in silence, and layouts beyond the flat table."""
+
+import io
+import json
+import shlex
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+import attncap
+from attncap.cli import score
+from attncap.config.data import CaptionOptions, DatasetSettings
+from attncap.data.captions import read_captions, read_predictions
+from attncap.data.dataset import Dataset
+from attncap.errors import InputError
+from attncap.stages.data import prepare
+
+TRUE = {"a.jpg": "A dog runs, fast", "b.jpg": "Two café cats sleep", "c.jpg": "A red kite"}
+SAID = {"a.jpg": "a dog sits", "b.jpg": "two cats", "c.jpg": "a blue boat"}
+CAPTIONS = {name: [text] for name, text in TRUE.items()}
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content, name="captions.txt"):
+        if not isinstance(content, bytes):
+            content = (content if isinstance(content, str) else json.dumps(content)).encode()
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+        return tmp_path / name
+
+    return write
+
+
+def each(record):
+    return [record(name, TRUE[name], SAID[name]) for name in TRUE]
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def csv(records):
+    return pd.DataFrame(records).to_csv(index=False)
+
+
+def parquet(records):
+    return pd.DataFrame(records).to_parquet()
+
+
+def workbook(**sheets):
+    with pd.ExcelWriter(saved := io.BytesIO(), engine="openpyxl") as writer:
+        for name, rows in sheets.items():
+            cells = [dict(enumerate(row)) for row in rows]
+            pd.DataFrame(cells).to_excel(writer, sheet_name=name, index=False, header=False)
+    return saved.getvalue()
+
+
+def excel(records):
+    return workbook(first=[list(records[0]), *(list(record.values()) for record in records)])
+
+
+def llava(*answers):
+    turns = [(("human", "<image>\nWhat is here?"), ("gpt", answer)) for answer in answers]
+    return [{"from": who, "value": text} for pair in turns for who, text in pair]
+
+
+def messages(answer, image=None):
+    asked = [{"type": "text", "text": "What is here?"}, {"type": "image", "image": image}]
+    answered = [{"type": "text", "text": answer}]
+    return [{"role": "user", "content": asked}, {"role": "assistant", "content": answered}]
+
+
+def labelled(text):
+    return [{"id": 1, "result": [{"type": "textarea", "value": {"text": [text]}}]}]
+
+
+@pytest.mark.parametrize("save", [csv, lines, parquet, excel])
+@pytest.mark.parametrize(
+    ("true", "said"),
+    [
+        ("reference", "prediction"),
+        ("caption", "pred"),
+        ("Ground Truth", "caption"),
+        ("text", "generated_text"),
+        ("gt_caption", "model output"),
+    ],
+)
+def test_references_and_predictions_in_one_table_keep_their_roles(file, save, true, said):
+    path = file(save(each(lambda n, t, s: {"file_name": n, said: s, true: t})))
+    assert read_captions(path, role="references").captions == CAPTIONS
+    assert dict(read_predictions(path)) == SAID
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"predictions": SAID, "references": CAPTIONS},
+        {name: {"prediction": SAID[name], "references": CAPTIONS[name]} for name in TRUE},
+        {"image": list(TRUE), "pred": list(SAID.values()), "gt": list(TRUE.values())},
+        {
+            "images": [],
+            "annotations": each(lambda n, t, s: {"image_id": n, "caption": t, "pred": s}),
+        },
+        {
+            "images": [{"id": name} for name in TRUE],
+            "annotations": each(lambda n, t, s: {"image_id": n, "caption": t}),
+            "predictions": each(lambda n, t, s: {"image_id": n, "caption": s}),
+        },
+        each(lambda n, t, s: {"image": n, "conversations": llava(t), "prediction": s}),
+        each(lambda n, t, s: {"image": n, "annotations": labelled(t), "predictions": labelled(s)}),
+    ],
+)
+def test_so_do_they_in_one_document(file, content):
+    assert attncap.score(file(content), file(content), True) == attncap.score(TRUE, SAID, True)
+
+
+def test_predictions_under_an_unknown_name_are_asked_for(file):
+    path = file(csv(each(lambda n, t, s: {"image": n, "caption": t, "blip": s})))
+    arguments = ["--references", str(path), "--predictions", str(path), "--fast", "--json"]
+    refused = CliRunner().invoke(score.command, arguments).exception
+    assert "also blip" in str(refused) and "--predictions-option caption-column" in str(refused)
+    done = CliRunner().invoke(
+        score.command, [*arguments, "--predictions-option=caption-column=blip"]
+    )
+    assert json.loads(done.stdout) == attncap.score(TRUE, SAID, True)
+
+
+def test_a_perfect_score_is_remarked_on(caplog):
+    attncap.score(TRUE, SAID, True)
+    assert "word for word" not in caplog.text
+    attncap.score(TRUE, TRUE, True)
+    assert "word for word" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["<start> {} <end>", "<s>{}</s><pad>", "startseq {} endseq", "[CLS] {} [SEP]", "sos {} eos"],
+)
+def test_markers_are_removed_with_a_note(file, caplog, form):
+    true, said = ({name: form.format(own[name]) for name in own} for own in (TRUE, SAID))
+    assert attncap.score(file(true), said, True) == attncap.score(TRUE, SAID, True)
+    assert caplog.text.count("removed start and end markers") == 2
+
+
+def test_words_that_only_look_like_markers_stay(file):
+    texts = {
+        "a.jpg": ["Start of a dead end"],
+        "b.jpg": ["The <end> key"],
+        "c.jpg": ["<s> is a tag"],
+    }
+    assert read_captions(file(texts)).captions == texts
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "".join(each(lambda n, t, s: f"{n}\t{json.dumps([{'caption': t, 'conf': 0.8}])}\n")),
+        "".join(each(lambda n, t, s: f"{n},{json.dumps({'caption': t, 'conf': 0.8})}\n")),
+        csv(each(lambda n, t, s: {"image": n, "caption": [{"caption": t, "ok": True}]})),
+        each(lambda n, t, s: {"image": n, "raw": json.dumps([t])}),
+        "".join(each(lambda n, t, s: f"{n}#enc#0 {t}\n")),
+        "".join(each(lambda n, t, s: f"{n}#enc#0;{t}\n")),
+        {
+            "overall": {"B": 1},
+            "imgToEval": dict(enumerate(each(lambda n, t, s: {"image_id": n, "caption": t}))),
+        },
+        each(
+            lambda n, t, s: {"id": 1, "image": n, "system": "Be brief", "conversations": llava(t)}
+        ),
+        lines(each(lambda n, t, s: {"messages": messages(t), "images": [n]})),
+        lines(each(lambda n, t, s: {"messages": messages(t, n)})),
+        csv(each(lambda n, t, s: {"image": n, "conversations": json.dumps(llava(t))})),
+        parquet(each(lambda n, t, s: {"images": [n], "conversations": llava(t)})),
+        parquet(each(lambda n, t, s: {"image": {"bytes": b"\xff", "path": n}, "captions": [t]})),
+        each(lambda n, t, s: {"id": 1, "data": {"captioning": n}, "annotations": labelled(t)}),
+        workbook(
+            notes=[["Made in May"]],
+            data=[
+                ["My photos"],
+                [],
+                [None, "Photo", "Caption"],
+                *each(lambda n, t, s: [None, n, t, "ok?"]),
+            ],
+        ),
+    ],
+    ids=lambda content: ascii(content)[:40],
+)
+def test_these_layouts_are_read_unaided(file, content):
+    assert read_captions(file(content)).captions == CAPTIONS
+
+
+@pytest.mark.parametrize("save", [json.dumps, lines, csv, parquet])
+def test_a_refusal_suggests_the_path_that_then_works(file, save):
+    path = file(save(each(lambda n, t, s: {"src": {"at": n}, "by": [{"in en": t, "de": s}]})))
+    with pytest.raises(InputError, match="Try a path") as refusal:
+        read_captions(path)
+    hints = shlex.split(str(refusal.value).partition("Try a path: ")[2])[1::3]
+    assert hints == ["src.at", 'by[]."in en"', "by[].de"]
+    options = CaptionOptions(image_column=hints[0], caption_column=hints[1])
+    assert read_captions(path, options).captions == CAPTIONS
+    for wrong in ("by[].fr", "by[", "length(by)"):
+        with pytest.raises(InputError, match=r"--caption-column|must be text"):
+            read_captions(path, CaptionOptions(caption_column=wrong))
+
+
+def test_of_several_images_or_answers_the_first_is_taken_and_a_path_takes_another(file):
+    path = file(each(lambda n, t, s: {"images": [n, f"side/{n}"], "conversations": llava(t, s)}))
+    read = read_captions(path)
+    assert read.captions == CAPTIONS
+    assert "first answer" in read.notes[0] and "images[1]" in read.notes[1]
+    last = "conversations[?from=='gpt'].value | [-1]"
+    read = read_captions(path, CaptionOptions(image_column="images[1]", caption_column=last))
+    assert (read.captions, read.notes) == ({f"side/{n}": [SAID[n]] for n in SAID}, [])
+
+
+def test_a_column_of_sentences_is_not_the_image(file):
+    read = read_captions(
+        file("uid,image,findings\n1,Seen from above,A lid\n2,Seen from above,A cup")
+    )
+    assert read.captions == {"1": ["A lid"], "2": ["A cup"]} and "sentences" in read.notes[0]
+    path = file("image,caption\nSeen from above,A lid")
+    with pytest.raises(InputError, match=r"holds sentences.*--image-column"):
+        read_captions(path)
+    assert len(read_captions(path, CaptionOptions(image_column="image")).images) == 1
+
+
+@pytest.mark.parametrize("odd", ["# scores a goal .", "#1 fan", '"open quote'])
+@pytest.mark.parametrize("place", range(3))
+def test_a_caption_before_an_address_may_begin_with_anything(file, odd, place):
+    rows = [("a fan waves", "https://x.example/a.jpg"), ('a cup of 12"', "https://x.example/b.jpg")]
+    rows.insert(place, (odd, "https://x.example/view?id=5"))
+    read = read_captions(file("\n".join(map("\t".join, rows))))
+    assert (read.captions, read.notes) == ({url: [text] for text, url in rows}, [])
+
+
+TOKENS = "a.jpg#0\t{}\n{}\nb.jpg#0\t{}\nc.jpg#0\t{}\n"
+TABLE = 'image,caption,split\na.jpg,"{}",val\n{}\nb.jpg,{},val\nc.jpg,{},val\n'
+PIPES = "image| number| comment\na.jpg| 0| {}\n{}\nb.jpg| 0| {}\nc.jpg| 0| {}\n"
+RECORD = '{{"image": "%s.jpg", "text": "{}"}}\n'
+RECORDS = RECORD % "a" + "{}\n" + RECORD % "b" + RECORD % "c"
+
+
+@pytest.mark.parametrize(
+    ("form", "broken", "warning"),
+    [
+        (TOKENS, "a wooden post", "line 2: expected IMAGE#NUMBER"),
+        (TABLE, ",A cat,val", "line 3: no image is named"),
+        (TABLE, "a wooden post, at dusk", "line 3: 'a wooden post' is not an image"),
+        (TABLE, "d.jpg A cat,val", "line 3: 'd.jpg A cat' is not an image"),
+        (TABLE, "d.jpg,A cat,tra", "line 3: the split 'tra'"),
+        (TABLE, 'd.jpg,{"caption": "A c},val', "line 3: not valid JSON"),
+        (PIPES, "a.jpg| 1   A dog", "line 3: 2 cells for 3 columns"),
+        (RECORDS, '{"image": "d.jpg", "text": "A c', "line 2, column 28: not valid JSON"),
+        (RECORDS, '{"image": "d.jpg"}', "line 2: the key 'text' is missing"),
+        (RECORDS, '{"image": "d.jpg", "text": 7}', "line 2: a caption must be text"),
+        (RECORDS, "null", "line 2 is not a JSON object"),
+    ],
+)
+def test_a_broken_line_costs_only_itself(file, form, broken, warning):
+    first, *rest = TRUE.values()
+    read = read_captions(file(form.format(first, broken, *rest)))
+    assert read.captions == CAPTIONS
+    assert len(read.notes) == 1 and f"skipped {warning}" in read.notes[0]
+
+
+@pytest.mark.parametrize("save", [csv, lambda notes: {"images": [], "annotations": notes}])
+def test_flagged_captions_are_neither_read_nor_scored(file, caplog, save):
+    flags = {"is_rejected": False, "is_precanned": False}
+    notes = each(lambda n, t, s: {"image_id": n, "caption": t, **flags})
+    notes += [notes[0] | {"caption": "spam spam", "is_rejected": True}]
+    notes += [notes[0] | {"image_id": "d.jpg", "caption": "Too dark", "is_precanned": True}]
+    found = attncap.score(file(save(notes)), file(SAID | {"d.jpg": "a wall"}, "said"), True)
+    assert found == attncap.score(TRUE, SAID, True)
+    assert "2 captions marked" in caplog.text and "no reference: d.jpg" in caplog.text
+
+
+def test_a_folder_of_photos_with_a_text_each(file, tmp_path):
+    for name in ("a.jpg", "B.PNG", "in/c.v2.jpg", "bare.jpg", "._a.jpg"):
+        file("", f"photos/{name}")
+    file("\ufeffA dog\r\n\r\nA wet dog\r\n", "photos/a.txt")
+    file("A café".encode("utf-16"), "photos/b.TXT")
+    file("A kite", "photos/in/c.v2.jpg.txt")
+    file("My photos", "photos/readme.txt")
+    read = read_captions(tmp_path / "photos")
+    expected = {"B.PNG": ["A café"], "a.jpg": ["A dog", "A wet dog"], "in/c.v2.jpg": ["A kite"]}
+    assert read.captions == expected
+    for note, word in zip(read.notes, ["a.txt", "readme.txt", "bare.jpg"], strict=True):
+        assert word in note
+    joined = read_captions(tmp_path / "photos", CaptionOptions(separator="space"))
+    assert joined.captions["a.jpg"] == ["A dog A wet dog"]
+    with pytest.raises(InputError, match="name that file"):
+        read_captions(file("", "other/a.jpg").parent)
+
+
+def test_the_sheets_that_were_not_read_are_named(file):
+    read = read_captions(file(workbook(one=list(TRUE.items()), two=list(SAID.items()))))
+    assert (read.captions, read.notes) == (CAPTIONS, ["read the sheet one, and left out two"])
+
+
+@pytest.mark.parametrize("save", [excel, parquet])
+def test_a_binary_file_that_is_cut_short_is_named(file, save):
+    with pytest.raises(InputError, match=r"captions\.txt: not a .*whole"):
+        read_captions(file(save([{"image": "a.jpg", "caption": "A dog"}])[:-40]))
+
+
+@pytest.mark.parametrize("source", ["lists", "folders"])
+def test_splits_from_elsewhere_are_named_and_used_only_on_request(file, tmp_path, caplog, source):
+    given = {f"p{n}.png": ["train", "val", "test"][n % 3] for n in range(9)}
+    captions = file("".join(f"{name},A thing\n" for name in given))
+    for name, split in given.items():
+        folder = tmp_path / "photos" / (split if source == "folders" else "")
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (4, 4)).save(folder / name)
+    for split in set(given.values()) if source == "lists" else ():
+        file("".join(f"{n[:2]}\r\n" for n in given if given[n] == split), f"my_{split}.txt")
+
+    def splits(**settings):
+        settings = DatasetSettings(name="custom", **settings)
+        prepare(settings, captions, tmp_path / "photos", tmp_path / "dataset.json")
+        return {e.id: e.split for e in Dataset.load(tmp_path / "dataset.json").examples}
+
+    assert splits(splits_from=source) == given and "--splits-from" not in caplog.text
+    assert splits() == splits(split_column="none") != given
+    assert f"--splits-from (dataset.splits_from in a config) to {source}" in caplog.text
+    with pytest.raises(InputError, match="none that are named train"):
+        splits(splits_from="lists" if source == "folders" else "folders")
