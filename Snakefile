@@ -15,6 +15,7 @@ if not CONFIG.tables_only:
 
     include: "workflow/rules/data.smk"
     include: "workflow/rules/features.smk"
+    include: "workflow/rules/start.smk"
     include: "workflow/rules/train.smk"
     include: "workflow/rules/evaluate.smk"
 

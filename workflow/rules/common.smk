@@ -70,6 +70,7 @@ DATASET = WORK / "dataset.json"
 NETWORKS = WORK / "features" / "{features}.networks.json"
 SHARD = WORK / "features" / "{features}" / "{shard}.h5"
 WORD_VECTORS = WORK / "word_vectors" / "{variant}.safetensors"
+START = WORK / "start" / "{variant}.safetensors"
 TRAINED = WORK / "training" / f"{RUN}.safetensors"
 MODEL = WORK / "models" / f"{RUN}.safetensors"
 RUN_RECORD = WORK / "decoded" / SIDE / f"{RUN}.json"
@@ -139,7 +140,10 @@ def processes(wildcards):
 def weights_of(variants, seed):
     """Variants that differ only in decoding share one training."""
     names = (v if f"{v}.seed{seed}" in KEPT else EXPERIMENT.training_of(v) for v in variants if v)
-    return [fill(TRAINED, variant=name, seed=seed) for name in names]
+    return [
+        fill(START if EXPERIMENT.trained(name).file else TRAINED, variant=name, seed=seed)
+        for name in names
+    ]
 
 
 def word_vectors_of(wildcards):

@@ -57,6 +57,8 @@ class RunCommand(click.Command):
     help="Their captions: a file, or a folder of photos with a .txt beside each.",
 )
 @click.option("--variants", help="The variants to run, such as soft,updown; or 'all'.")
+@click.option("--from", "start", metavar="MODEL", help="Fine-tune this model file, or 'ready'.")
+@click.option("--backbone", metavar="NAME", help="The network for models trained from nothing.")
 @click.option("--name", help="The experiment's folder under results/ and work/.")
 @click.option(
     "--configfile",
@@ -76,6 +78,8 @@ def command(
     images: Path | None,
     captions: Path | None,
     variants: str | None,
+    start: str | None,
+    backbone: str | None,
     name: str | None,
     overlays: tuple[Path, ...],
     keep_models: bool,
@@ -91,6 +95,7 @@ def command(
     """
     from attncap.config.checking import merge
     from attncap.config.files import find_plugins, read_config, workflow_folder
+    from attncap.config.start import TUNED, UNTOUCHED
 
     root, rest = workflow_folder(), list(arguments)
     files = _experiment_files(rest.pop(0), root) if rest and not rest[0].startswith("-") else []
@@ -113,11 +118,30 @@ def command(
     if variants is not None:
         names = variants.replace(",", " ").split()
         settings["run"] = defaults["run"] if names == ["all"] else names
+    if start is not None:
+        if backbone and variants is None:
+            raise click.UsageError(
+                "a tuned model keeps its own backbone; add --variants for others"
+            )
+        others = settings["run"] if variants is not None else []
+        settings |= {"from": start, "run": [UNTOUCHED, TUNED, *others]}
+    if backbone is not None:
+        settings = merge(settings, {"features": {"grid": _grid_of(backbone)}})
     if name is not None:
         settings["experiment"] = name
     if keep_models:
         settings["keep_models"] = True
     _run(root, merge(defaults, settings), [_with_profile(own, root) for own in rest], files)
+
+
+def _grid_of(network: str) -> dict[str, str]:
+    from attncap.util.files import read_json
+
+    if (config := Path(network, "config.json").expanduser()).is_file():
+        is_timm = "architecture" in read_json(config)
+    else:
+        is_timm = "/" not in network or network.startswith(("timm/", "hf-hub:"))
+    return {"source": "timm" if is_timm else "transformers", "network": network}
 
 
 def _experiment_files(name: str, root: Path) -> list[Path]:

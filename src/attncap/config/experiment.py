@@ -24,6 +24,7 @@ from attncap.config.metrics import OF_MODELS, MetricSettings, resolve_metrics
 from attncap.config.plugins import load_plugins
 from attncap.config.registry import FAMILIES
 from attncap.config.report import ReportSettings
+from attncap.config.start import UNTOUCHED, with_start
 from attncap.config.variants import Defaults, Ensemble, Entry, Layer, Resolver, Section, Trained
 from attncap.errors import ConfigError
 
@@ -56,6 +57,7 @@ class Preset(Settings):
 class Config(Preset):
     experiment: Name | None = None  # the data set's name, unless set
     preset: Name = "auto"
+    start: str | None = Field(default=None, alias="from")  # a model file to go on from, or `ready`
     plugins: list[Path] = Field(default_factory=list)
     work_dir: Path = Path("work")
     results_dir: Path = Path("results")
@@ -134,6 +136,10 @@ def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
     """`values` is Snakemake's merged config, and `presets` the folder of the presets."""
     config = checked(Config, values)
     load_plugins(config.plugins)
+    if config.start:
+        usual_run = read_config(presets.parents[1] / "config.yaml")["run"]
+        config = checked(Config, with_start(values, config.start, usual_run))
+        _check_start_is_kept(config)
     preset = _load_preset(config, presets)
     known = {key for family in FAMILIES.all().values() for key in family.model_fields} - {"family"}
     for key in config.defaults.model.keys() - known:
@@ -183,6 +189,13 @@ def _load_preset(config: Config, folder: Path) -> Preset:
         raise ConfigError(f"preset: '{name}' is not one of {', '.join(known)}")
     path = folder / f"{name}.yaml"
     return checked(Preset, read_config(path), str(path))
+
+
+def _check_start_is_kept(config: Config) -> None:
+    start = Path(config.variants[UNTOUCHED].file or "").resolve()
+    models = config.work_dir / (config.experiment or config.dataset.name) / "models"
+    if start.parent == models.resolve() and start.name.partition(".seed")[0] in config.run:
+        raise ConfigError(f"from: {start}: this run would replace it; give another --name")
 
 
 def _check_names(config: Config) -> None:

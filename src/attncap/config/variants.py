@@ -1,6 +1,7 @@
 """From a variant's entry in the config to everything that defines it."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field, NonNegativeInt
@@ -13,6 +14,7 @@ from attncap.errors import ConfigError
 
 # A self-critical stage takes these from the run that it follows.
 KEPT_FROM_PARENT = {"precision", "processes", "validation"}
+_NOT_INHERITED: dict[str, Any] = {"word_vectors": None, "file": None}
 
 Section = dict[str, Any]
 
@@ -34,6 +36,7 @@ class Entry(Sections):
     extends: Name | None = None
     follows: Name | None = None
     ensemble: list[Name] | None = Field(default=None, min_length=2)
+    file: Path | None = None  # the experiment's `from` sets it
     features: Name | None = None
     saliency: Name | None = None
     word_vectors: Section | None = None
@@ -58,6 +61,7 @@ class Trained:
     decoding: DecodingSettings
     word_vectors: WordVectorSettings | None = None
     tuned_grid: str | None = None  # the grid whose frozen stages' output `features` holds
+    file: Path | None = None  # it was trained elsewhere, and is taken as it is
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,9 @@ class Resolver:
                     name, lineage, parent, self._trained(parent, waiting), tuning
                 )
             return self._self_critical(name, lineage, parent, self._trained(parent, waiting))
+        if file := self._last(lineage, "file"):
+            self._refuse(lineage, f"it is {file} as it is", "vocabulary", "training")
+            return replace(self._from_scratch(name, lineage), file=file)
         return self._from_scratch(name, lineage)
 
     def _from_scratch(self, name: str, lineage: list[str]) -> Trained:
@@ -128,7 +135,7 @@ class Resolver:
         changes = {"training": training, "fine_tuning": None}
         recipe = checked(Recipe, base.recipe.model_dump() | changes, f"variants.{name}")
         decoding = self._decoding(name, lineage, base)
-        return replace(base, recipe=recipe, parent=parent, decoding=decoding, word_vectors=None)
+        return replace(base, recipe=recipe, parent=parent, decoding=decoding, **_NOT_INHERITED)
 
     def _fine_tuned(
         self, name: str, lineage: list[str], parent: str, base: Trained, tuning: FineTuningSettings
@@ -138,7 +145,7 @@ class Resolver:
         changes = {"training": training, "fine_tuning": tuning if tuning.stages else None}
         recipe = checked(Recipe, base.recipe.model_dump() | changes, f"variants.{name}")
         decoding = self._decoding(name, lineage, base)
-        child = replace(base, recipe=recipe, parent=parent, decoding=decoding, word_vectors=None)
+        child = replace(base, recipe=recipe, parent=parent, decoding=decoding, **_NOT_INHERITED)
         if not tuning.stages:
             if tuning.crop < 1:
                 raise ConfigError(f"variants.{name}.fine_tune: `crop` needs `stages` above 0")

@@ -6,6 +6,7 @@ from importlib.resources import files
 from attncap.config.metrics import OF_MODELS
 from attncap.metrics.metric import Column
 from attncap.metrics.statistics import columns
+from attncap.report.control import control_warning
 from attncap.report.estimates import finding
 from attncap.report.study import Study, Variant
 from attncap.report.table import (
@@ -143,6 +144,7 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
             scale_note(study, variants),
             "Shuffled is the CIDEr of the same captions against other images' references. A model "
             "that ignores the image shows no gap.",
+            *control_warning(study),
             *published_notes,
             *signature_notes(variants),
             *notes,

@@ -1,5 +1,6 @@
 """Tables, plots, pictures and the HTML report. `attncap.report.outputs` names their files."""
 
+import logging
 from pathlib import Path
 
 from attncap.config.report import ReportSettings
@@ -7,6 +8,7 @@ from attncap.data.dataset import Dataset
 from attncap.report import ablation, comparison
 from attncap.report.claim_tables import claim_results
 from attncap.report.claims import load_claims, measure
+from attncap.report.control import control_warning
 from attncap.report.gallery import choose_exhibits
 from attncap.report.outputs import by_variant
 from attncap.report.study import Study
@@ -34,6 +36,8 @@ def tables(
 ) -> None:
     """Write the score tables into the folder `output`, from score files alone."""
     study = Study(scores, settings)
+    for text in control_warning(study):
+        logging.getLogger(__name__).warning(text)
     for result in _score_results(study, dataset_name, notes):
         result.write(output)
     write_text(output / "runs.csv", study.runs.to_csv(index=False, lineterminator="\n"))

@@ -16,6 +16,7 @@ from attncap.features.store import FeatureStore
 from attncap.models.decoder import Decoder
 from attncap.models.file import Header, Member, ModelFile
 from attncap.models.inputs import FeatureSource
+from attncap.models.new_words import with_words
 from attncap.models.store import model_path, take_model
 from attncap.training.batches import TrainingSet
 from attncap.training.checkpoint import checkpoint_path, remove_checkpoint
@@ -67,6 +68,8 @@ def train(
     source = FeatureSource(slots, maps, recipe.model.needs_boxes)
     start = None if parent is None else ModelFile.load(parent)
     texts = (caption for example in examples for caption in example.tokenised)
+    if start and settings.objective == "cross_entropy":
+        start = with_words(start, Vocabulary.build(texts, recipe.vocabulary).words)
     vocabulary = (
         Vocabulary(start.header.words, data.tokens)
         if start
