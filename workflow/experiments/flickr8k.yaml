@@ -22,25 +22,31 @@ variants:
     extends: transformer
     features: siglip
     model: {decoder_layers: 3, inner_size: 1024, dropout: 0.2}
+    training: &member_training
+      epochs: 8
+      average_epochs: 0
+      validation: {length_normalisation: 0}
   siglip_transformer_scst:
     follows: siglip_transformer
+    training: {epochs: 4, samples: 5, learning_rate: 5.0e-5}
   siglip_updown:
     extends: updown
     features: siglip
-  dino_updown:
-    extends: updown
-    features: dino
-  siglip_soft:
-    extends: soft
-    features: siglip
-    model:
+    model: &wide
       hidden_size: 512
       project_to: 512
       attention_size: 256
       input_dropout: 0.3
       dropout: 0.5
-      doubly_stochastic: 0
-    training: {epochs: 8, learning_rate: 1.5e-3}
+    training: {<<: *member_training, learning_rate: 2.0e-3}
+  dino_updown:
+    extends: siglip_updown
+    features: dino
+  siglip_soft:
+    extends: soft
+    features: siglip
+    model: {<<: *wide, doubly_stochastic: 0}
+    training: {<<: *member_training, learning_rate: 1.5e-3}
 
 run:
   - no_attention
