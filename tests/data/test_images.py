@@ -3,9 +3,11 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
+from attncap.data.image_files import find_images
 from attncap.data.images import check_image, load_image
 from attncap.errors import InputError
 
@@ -43,6 +45,7 @@ def palette():
         (Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "inks.jpg", {}, (255, 0, 0)),
         (Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "a.jpg", {"icc_profile": b"?"}, (255, 0, 0)),
         (Image.new("RGB", (8, 8), "blue"), "CAPITALS.JPG", {}, (0, 0, 255)),
+        (Image.new("RGB", (8, 8), "blue"), "web.avif", {}, (0, 0, 255)),
         (Image.new("RGB", (8, 8), "blue"), "really_png.jpg", {"format": "PNG"}, (0, 0, 255)),
         (Image.new("RGB", (8, 8), "blue"), "a.jpg", {"exif": b"Exif\0\0junk"}, (0, 0, 255)),
     ],
@@ -78,6 +81,23 @@ def test_a_file_cut_anywhere_is_named(tmp_path, read, name, options):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=name):
             read(path)
+
+
+def test_a_phones_heic_is_found_and_stands_upright(tmp_path):
+    image, exif = Image.new("RGB", (128, 64), "blue"), Image.Exif()
+    image.paste("red", (0, 0, 64, 64))
+    exif[0x0112] = 6  # a quarter turn clockwise, which brings the left side to the top
+    pillow_heif.from_bytes("RGB", image.size, image.tobytes()).save(
+        path := tmp_path / "IMG_1.HEIC", exif=exif.tobytes()
+    )
+    (found,) = find_images(tmp_path, ["IMG_1"])
+    assert (found.file, found.problem) == ("IMG_1.HEIC", None)
+    loaded = load_image(path)
+    assert loaded.size == (64, 128)
+    assert loaded.getpixel((32, 16)) == pytest.approx((255, 0, 0), abs=4)
+    path.write_bytes(path.read_bytes()[:-60])
+    with pytest.raises(InputError, match="IMG_1"):
+        check_image(path)
 
 
 def test_data_after_the_end_of_a_jpeg_is_harmless(tmp_path):

@@ -57,6 +57,13 @@ def test_plain_text_that_resembles_another_format(tmp_path, caplog, text):
     assert not caplog.records
 
 
+@pytest.mark.parametrize("text", ["a.jpg,A dog runs on the grass\n", ENGLISH, RUSSIAN])
+def test_a_stray_nul_is_dropped_but_many_mean_another_encoding(tmp_path, text):
+    assert read_text(written(tmp_path, text.replace(" ", "\0 ", 1).encode())) == text
+    with pytest.raises(InputError, match="--encoding"):
+        read_text(written(tmp_path, text.encode("utf-16-le")), "latin-1")
+
+
 def test_a_named_encoding_is_obeyed(tmp_path):
     path = written(tmp_path, "è".encode("cp1252"))
     assert decode_file(path, "cp1250") == ("č", "cp1250")

@@ -71,11 +71,11 @@ def command(
         for batch, loaded in _readable(iter(counted), PHOTOS_AT_ONCE, failures):
             found = captioner.caption(loaded, beam, n_best, pictures is not None, **decoding)
             counted.clear()
-            for path, image, captions in zip(batch, loaded, found, strict=True):
+            for number, (path, captions) in enumerate(zip(batch, found, strict=True)):
                 results.append(_result(path, captions))
                 if pictures is not None:
                     target = pictures / _unused_name(path, taken)
-                    results[-1]["attention"] = _draw(image, captions[0], target)
+                    results[-1]["attention"] = _draw(loaded[number], captions[0], target)
                 if not as_json:
                     _show(path, captions, with_scores=n_best > 1)
     if as_json:
@@ -118,19 +118,22 @@ def _readable(
     photos: Iterator[Path], at_once: int, failures: list[str]
 ) -> Iterator[tuple[list[Path], list["Image.Image"]]]:
     from attncap.data.images import load_image
+    from attncap.data.photos import in_batches
 
-    paths, images = [], []
-    for path in photos:
+    paths: list[Path] = []
+
+    def load(path: Path) -> "Image.Image | None":
         try:
-            images.append(load_image(path))
-            paths.append(path)
+            image = load_image(path)
         except InputError as error:
             failures.append(str(error))
-        if len(paths) == at_once:
-            yield paths, images
-            paths, images = [], []
-    if paths:
+            return None
+        paths.append(path)
+        return image
+
+    for images in in_batches(filter(None, map(load, photos)), at_once):
         yield paths, images
+        paths.clear()
 
 
 def _result(path: Path, captions: list["Caption"]) -> dict[str, Any]:

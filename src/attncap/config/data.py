@@ -20,7 +20,7 @@ HeldOutShare = Annotated[float, Field(gt=0, lt=1)]
 SEPARATORS = {"tab": "\t", "semicolon": ";", "pipe": "|", "comma": ",", "space": " "}
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".bmp", ".gif"),
-    *(".tif", ".tiff", ".ppm", ".pgm", ".jp2"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".jp2", ".heic", ".heif", ".hif"),
 )
 SIDECAR_SUFFIXES = (".txt", ".caption")
 

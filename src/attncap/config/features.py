@@ -3,7 +3,7 @@
 from pathlib import Path, PurePath
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt, SerializeAsAny, model_validator
+from pydantic import Field, SerializeAsAny, model_validator
 
 from attncap.config.base import Precision, Settings
 from attncap.config.registry import SOURCES, EntrySettings
@@ -70,7 +70,7 @@ class GridSettings(FeatureSetSettings):
 class BackboneSettings(GridSettings):
     network: Text
     image_size: Side = 224
-    pool_to: PositiveInt | None = None
+    pool_to: Annotated[int, Field(gt=0, le=256)] | None = None
     precision: Precision = "auto"
 
     @model_validator(mode="after")
@@ -87,7 +87,7 @@ class BackboneSettings(GridSettings):
 
 class RegionSettings(FeatureSetSettings):
     kind: Literal["regions"] = "regions"
-    count: PositiveInt = 36
+    count: Annotated[int, Field(gt=0, le=10_000)] = 36
     trained_on_coco: bool | None = None  # where the detector's name does not tell
 
     def saw_coco(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from attncap.errors import ConfigError
 from attncap.util.text import read_text
 
 MOST_VALUES = 100_000
+MOST_BYTES = 1_000_000
+MOST_LEVELS = 32
 
 
 def workflow_folder() -> Path:
@@ -28,10 +31,30 @@ class _Loader(yaml.SafeLoader):
     second of two equal keys win silently.
     """
 
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._values = self._level = 0
+        self._sizes: dict[Any, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Count before anything is built: aliases let a few lines stand for billions of values."""
+        before, is_alias = self._values, self.check_event(yaml.AliasEvent)
+        self._level += 1
+        node: Any = super().compose_node(parent, index)
+        self._level -= 1
+        if is_alias:
+            self._values += self._sizes.get(node, MOST_VALUES)  # not known yet if it holds itself
+        else:
+            self._values += 1 + (len(node.value) // 100 if isinstance(node.value, str) else 0)
+            self._sizes[node] = self._values - before
+        if self._values > MOST_VALUES or self._level > MOST_LEVELS:
+            raise OverflowError
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        keys = [key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode)]
-        for key in keys:
-            if keys.count(key) > 1:
+        keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        for key, times in keys.items():
+            if times > 1:
                 raise yaml.MarkedYAMLError(None, None, f"'{key}' is set twice", node.start_mark)
         return super().construct_mapping(node, deep)
 
@@ -41,17 +64,18 @@ for _kind in ("bool", "int", "float", "timestamp"):
 
 
 def read_config(path: Path) -> dict[str, Any]:
+    if path.is_file() and path.stat().st_size > MOST_BYTES:
+        raise ConfigError(f"{path}: too large for a config, at over {MOST_BYTES:,} bytes")
     text = re.sub(r"\r\n?", "\n", read_text(path))
     # Editors and web pages leave tabs and no-break spaces where YAML wants plain ones.
     indent = min(map(len, re.findall(r"(?m)^ +(?=[^\s#])", text)), default=4)
     text = re.sub(
-        r"(?m)^[ \t\xa0]+|(?<=[:,-])[ \t\xa0]+|[ \t\xa0]+(?=$|#)",
-        lambda blank: blank[0].replace("\xa0", " ").expandtabs(indent),
+        r"(?m)^[ \t\xa0]+|(?<=[:,-])[ \t\xa0]+|(?<![ \t\xa0])[ \t\xa0]+(?=$|#)",
+        lambda blank: blank[0].replace("\xa0", " ").expandtabs(min(indent, 8)),
         text.rstrip("\x1a"),
     )
     try:
         values = yaml.load(text, _Loader)
-        _count(values, [0])
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{path}{line}: {error.problem}") from None
@@ -73,14 +97,3 @@ def find_plugins(values: dict[str, Any], files: Iterable[str | Path]) -> dict[st
 
     names = values.get("plugins")
     return values | {"plugins": list(map(find, names))} if isinstance(names, list) else values
-
-
-def _count(value: Any, seen: list[int]) -> None:
-    """Aliases let a few lines stand for billions of values."""
-    seen[0] += 1
-    if seen[0] > MOST_VALUES:
-        raise OverflowError
-    for inner in (
-        value.values() if isinstance(value, dict) else value if type(value) is list else ()
-    ):
-        _count(inner, seen)

@@ -10,7 +10,8 @@ from attncap.config.models import ModelSettings
 
 SAMPLING_KEYS = ("temperature", "top_k", "top_p", "consensus")
 TRAINING_LENGTH, DECODING_LENGTH = 30, 20
-Length = PositiveInt | Literal["auto"]  # in tokens; `auto` follows the training captions
+# In tokens; `auto` follows the training captions.
+Length = Annotated[int, Field(gt=0, le=10_000)] | Literal["auto"]
 
 
 class VocabularySettings(Settings):
@@ -36,7 +37,7 @@ class FineTuningSettings(Settings):
 
 
 class DecodingSettings(Settings):
-    beam: PositiveInt = 3
+    beam: Annotated[int, Field(gt=0, le=1000)] = 3
     max_length: Length = DECODING_LENGTH
     length_normalisation: NonNegativeFloat = 0.0
     no_repeat_ngram: NonNegativeInt = 0

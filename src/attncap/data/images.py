@@ -2,21 +2,38 @@
 
 import io
 import os
+import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from attncap.errors import InputError
 
 MAX_PIXELS = 150_000_000
+MAX_SIDE = 65_535
 
 # Pillow knows more, but some of the rest run other programs on the file.
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
+# These decoders hold several copies of the picture, or are slow.
+_LOWER_LIMITS = {
+    "progressive JPEG": 100_000_000,
+    "HEIF": 65_000_000,
+    "AVIF": 51_000_000,
+    "WEBP": 40_000_000,
+    "JPEG2000": 16_000_000,
+}
 _END_OF_JPEG = b"\xff\xd9"
+_STRIP_PIXELS = 4_000_000
+
+_Result = TypeVar("_Result")
+# For each picture that a thread is working on, its share of the largest that is allowed.
+_shares_held: list[float] = []
+_share_freed = threading.Condition()
 
 # MAX_PIXELS takes the place of Pillow's warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -24,13 +41,30 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 def load_image(path: Path) -> Image.Image:
     """The picture as RGB: upright, eight bits deep, and over white where it is transparent."""
-    with _open(path) as image:
-        image.load()
-        with suppress(Exception):  # a viewer shows the picture whatever is wrong with its EXIF
-            ImageOps.exif_transpose(image, in_place=True)
-        rgb = _to_rgb(image)
-    rgb.info.clear()  # or a library further on would apply the orientation again
-    return rgb
+    return use_image(path, lambda image: image)
+
+
+def use_image(path: Path, work: Callable[[Image.Image], _Result]) -> _Result:
+    """What `work` makes of the picture. Threads take turns where theirs would not fit together."""
+    with ExitStack() as turn:
+        with _open(path) as image:
+            turn.enter_context(_room_for(image))
+            image.load()
+            with suppress(Exception):  # a viewer shows the picture whatever is wrong with its EXIF
+                ImageOps.exif_transpose(image, in_place=True)
+            rgb = _to_rgb(image)
+        del image  # with its decoder's copies
+        return work(rgb)
+
+
+def strips(image: Image.Image) -> Iterator[Image.Image]:
+    """The picture from top to bottom, in parts that are cheap to copy."""
+    rows = max(1, _STRIP_PIXELS // image.width)
+    if image.height <= rows:
+        yield image
+        return
+    for top in range(0, image.height, rows):
+        yield image.crop((0, top, image.width, min(top + rows, image.height)))
 
 
 def check_image(path: Path, quick: bool = False) -> None:
@@ -41,23 +75,55 @@ def check_image(path: Path, quick: bool = False) -> None:
                 file.seek(-len(_END_OF_JPEG), os.SEEK_END)
                 if file.read() == _END_OF_JPEG:
                     return
-        image.draft(None, (1, 1))  # a JPEG is read to its end, but at an eighth of its size
-        image.load()
+        with _room_for(image):
+            if image.format in ("JPEG", "MPO"):
+                image.draft(None, (1, 1))  # it is read to its end, but at an eighth of its size
+            image.load()
+            image.close()
 
 
 @cache
 def _formats() -> list[str]:
+    from pillow_heif import register_heif_opener
+
     Image.init()
+    register_heif_opener()
     return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _most_pixels(image: Image.Image) -> int:
+    kind = "progressive JPEG" if image.info.get("progressive") else image.format
+    return _LOWER_LIMITS.get(kind or "", MAX_PIXELS)
+
+
+@contextmanager
+def _room_for(image: Image.Image) -> Iterator[None]:
+    share = image.width * image.height / _most_pixels(image)
+    with _share_freed:
+        _share_freed.wait_for(lambda: sum(_shares_held) + share <= 1)
+        _shares_held.append(share)
+    try:
+        yield
+    finally:
+        with _share_freed:
+            _shares_held.remove(share)
+            _share_freed.notify_all()
 
 
 @contextmanager
 def _open(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=_formats()) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
+            if image.width * image.height > (limit := _most_pixels(image)):
+                way_out = " for its format; save it as PNG" * (limit < MAX_PIXELS)
+                raise InputError(f"{path}: larger than the limit of {limit:,} pixels{way_out}")
+            if max(image.size) > MAX_SIDE:
+                raise InputError(f"{path}: a side is longer than the limit of {MAX_SIDE:,} pixels")
             yield image
+    except InputError:
+        raise
+    except MemoryError as error:
+        raise InputError(f"{path}: there is not enough memory to read it") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: larger than the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
@@ -70,25 +136,34 @@ def _open(path: Path) -> Iterator[Image.Image]:
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:
+    """A new picture, without the EXIF that a library further on would apply again."""
+    parts: Iterator[Image.Image] = strips(image)
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+        parts = _in_eight_bits(image)
     elif image.mode == "CMYK" and image.info.get("icc_profile"):
-        image = _through_profile(image)
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image.convert("RGB")
+        parts = map(_through_profile, parts)
+    rgb, top = Image.new("RGB", image.size, None), 0
+    for part in parts:
+        if part.has_transparency_data:
+            white = Image.new("RGBA", part.size, "white")
+            part = Image.alpha_composite(white, part.convert("RGBA"))
+        rgb.paste(part if part.mode == "RGB" else part.convert("RGB"), (0, top))
+        top += part.height
+    return rgb
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _in_eight_bits(image: Image.Image) -> Iterator[Image.Image]:
     # Pillow's own conversion clips at 255, which turns a 16-bit picture white.
     import numpy as np
 
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-    peak = float(values.max())
+    def values() -> Iterator[np.ndarray]:
+        return (np.nan_to_num(np.asarray(strip, dtype=np.float32)) for strip in strips(image))
+
+    peak = max(float(own.max()) for own in values())
     ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
     white = next((limit for limit in ranges if peak <= limit), peak)
-    return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    for own in values():
+        yield Image.fromarray((own * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
 
 def _through_profile(image: Image.Image) -> Image.Image:

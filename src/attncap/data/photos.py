@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, TypeAlias, cast
 
@@ -15,6 +15,8 @@ from attncap.errors import InputError
 
 Bytes: TypeAlias = bytes | bytearray | memoryview
 Photo: TypeAlias = str | os.PathLike[str] | Bytes | IO[bytes] | Image.Image | np.ndarray
+
+PIXELS_AT_ONCE = 25_000_000
 
 _CHANNELS = (1, 3, 4)
 
@@ -29,7 +31,7 @@ def photos_in(folder: Path) -> list[Path]:
     found = [
         file
         for file in sorted(folder.rglob("*"))
-        if file.suffix.lower() in (*IMAGE_SUFFIXES, ".heic", ".heif")
+        if file.suffix.lower() in IMAGE_SUFFIXES
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
         and not file.is_dir()
     ]
@@ -49,6 +51,19 @@ def each_photo(photos: Any) -> Iterable[Photo]:
     """One photo or several, with each folder's photos in its place."""
     for photo in photos if is_several(photos) else [photos]:
         yield from photos_in(Path(photo)) if is_folder(photo) else [photo]
+
+
+def in_batches(images: Iterator[Image.Image], at_once: int) -> Iterator[list[Image.Image]]:
+    """Fewer if they are large. Each batch is emptied, to free its memory, before the next loads."""
+    batch: list[Image.Image] = []
+    for image in images:
+        batch.append(image)
+        del image
+        if len(batch) == at_once or sum(own.width * own.height for own in batch) >= PIXELS_AT_ONCE:
+            yield batch
+            batch.clear()
+    if batch:
+        yield batch
 
 
 def open_photo(photo: Any, name: str = "the photo") -> Image.Image:

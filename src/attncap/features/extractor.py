@@ -17,7 +17,7 @@ import torch
 from PIL import Image
 
 from attncap.config.features import FeatureSettings
-from attncap.data.images import load_image
+from attncap.data.images import use_image
 from attncap.errors import ConfigError
 from attncap.features.network import Network
 from attncap.features.store import ImageFeatures
@@ -83,7 +83,9 @@ class Extractor(ABC):
 
     def _load(self, batch: _Batch) -> list[Prepared]:
         return [
-            self.prepare(load_image(image) if isinstance(image, Path) else image.convert("RGB"))
+            use_image(image, self.prepare)
+            if isinstance(image, Path)
+            else self.prepare(image if image.mode == "RGB" else image.convert("RGB"))
             for image in batch
         ]
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from attncap.config.base import Precision
+from attncap.data.images import strips
 from attncap.util import runtime
 
 # torch has these two of Pillow's filters in vector code, equal but for rounding.
@@ -52,11 +53,16 @@ class Network:
         size, resample = (self.inputs.side,) * 2, self.inputs.resample
         if image.size == size or resample not in _TORCH_FILTERS:
             return np.asarray(image.resize(size, resample))
-        pixels = torch.from_numpy(np.array(image)).unsqueeze(0).permute(0, 3, 1, 2)
-        resized = functional.interpolate(
-            pixels, size, mode=_TORCH_FILTERS[resample], antialias=True
-        )
-        return resized[0].permute(1, 2, 0).numpy()
+
+        def scale(pixels: np.ndarray, rows: int) -> np.ndarray:
+            batch = torch.from_numpy(pixels).unsqueeze(0).permute(0, 3, 1, 2)
+            mode = _TORCH_FILTERS[resample]
+            scaled = functional.interpolate(batch, (rows, size[1]), mode=mode, antialias=True)
+            return scaled[0].permute(1, 2, 0).numpy()
+
+        # torch scales across and then down, so strips give the same, with no copy of the whole.
+        narrow = [scale(np.array(strip), strip.height) for strip in strips(image)]
+        return scale(np.concatenate(narrow), size[0])
 
     def __call__(self, pixels: Sequence[np.ndarray]) -> Any:
         batch = torch.from_numpy(np.stack(pixels)).to(self.device)

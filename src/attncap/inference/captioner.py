@@ -1,6 +1,5 @@
 """Captioning new photos from model files alone."""
 
-import itertools
 import math
 import pickle
 from collections.abc import Iterable, Sequence
@@ -18,7 +17,7 @@ from attncap.config.plugins import load_plugins
 from attncap.config.ready import READY, model_path
 from attncap.config.training import SAMPLING_KEYS, DecodingSettings
 from attncap.data.attention import Attention
-from attncap.data.photos import Photo, each_photo, is_folder, is_several, open_photo
+from attncap.data.photos import Photo, each_photo, in_batches, is_folder, is_several, open_photo
 from attncap.data.vocabulary import Vocabulary
 from attncap.data.writing import pieces, written
 from attncap.errors import ConfigError, InputError
@@ -113,7 +112,7 @@ class Captioner:
         name = "the photo at index {}" if is_several(photos) else "the photo"
         images = (open_photo(own, name.format(n)) for n, own in enumerate(each_photo(photos)))
         results = []
-        while batch := list(itertools.islice(images, at_once)):
+        for batch in in_batches(images, at_once):
             results += self._caption_batch(batch, settings, n_best, traced)
         return results
 

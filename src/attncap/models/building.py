@@ -1,8 +1,13 @@
 """Networks from settings, and from model files."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from attncap.config.models import DecoderSettings, Shape
 from attncap.errors import InputError
@@ -28,12 +33,34 @@ def build_model(settings: DecoderSettings, shape: Shape, seed: int = 0) -> Decod
 def load_decoders(file: ModelFile, device: torch.device, source: Path) -> list[Decoder]:
     models = []
     for member, weights in zip(file.header.members, file.weights, strict=True):
-        model = build_model(member.model, member.shape)
-        if member.features.is_unfinished:
-            model = FineTuned(model, member.features)
         try:
+            with _not_far_beyond(weights):
+                model = build_model(member.model, member.shape)
+            if member.features.is_unfinished:
+                model = FineTuned(model, member.features)
             model.load_state_dict({name: torch.from_numpy(v) for name, v in weights.items()})
-        except RuntimeError as error:
-            raise InputError(f"{source}: its weights do not fit its settings: {error}") from error
+        except (RuntimeError, TypeError, OverflowError, MemoryError) as error:
+            cause = " ".join(str(error).split())[:500]
+            raise InputError(f"{source}: its weights do not fit its settings: {cause}") from error
         models.append(model.to(device).eval())
     return models
+
+
+@contextmanager
+def _not_far_beyond(weights: dict[str, np.ndarray]) -> Iterator[None]:
+    """Stop building a network that outgrows these weights, before its memory is touched."""
+    # The slack is for layers that a family builds and then replaces or ties.
+    most_tensors = 4 * len(weights) + 100
+    most_values = 4 * sum(value.size for value in weights.values()) + 1_000_000
+    builder, tensors, values = threading.get_ident(), set(), 0
+
+    def count(module: torch.nn.Module, name: str, parameter: torch.nn.Parameter) -> None:
+        nonlocal values
+        if threading.get_ident() == builder and parameter not in tensors:
+            tensors.add(parameter)
+            values += parameter.numel()
+            if len(tensors) > most_tensors or values > most_values:
+                raise OverflowError("they describe a far larger network")
+
+    with register_module_parameter_registration_hook(count):
+        yield

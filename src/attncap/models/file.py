@@ -21,6 +21,8 @@ from attncap.errors import InputError
 from attncap.util.files import atomic_path, check_format
 
 FORMAT_VERSION = 2
+# A million words fit. safetensors' own limit would let a header take gigabytes to parse.
+MOST_HEADER_BYTES = 16_000_000
 
 
 class Member(Settings):
@@ -38,7 +40,7 @@ class Member(Settings):
 
 class Header(Settings):
     words: list[str]
-    members: list[Member] = Field(min_length=1)  # more than one for an ensemble
+    members: list[Member] = Field(min_length=1, max_length=100)  # several for an ensemble
     tokens: TokenSettings = TokenSettings()
     decoding: DecodingSettings = DecodingSettings()
     training: dict[str, Any] = Field(default_factory=dict)
@@ -66,6 +68,7 @@ class ModelFile:
     def load(cls, path: Path) -> "ModelFile":
         if not path.is_file():
             raise InputError(f"{path}: no such model file")
+        _check_header_size(path)
         try:
             with safe_open(path, framework="numpy") as file:
                 metadata = file.metadata() or {}
@@ -107,6 +110,13 @@ class ModelFile:
             training=_joint_training([file.header.training for file in files]),
         )
         return cls(header, [weights for file in files for weights in file.weights])
+
+
+def _check_header_size(path: Path) -> None:
+    with path.open("rb") as file:
+        size = int.from_bytes(file.read(8), "little")
+    if MOST_HEADER_BYTES < size < path.stat().st_size:
+        raise InputError(f"{path}: its header is over the limit of {MOST_HEADER_BYTES:,} bytes")
 
 
 def read_record(path: Path) -> dict[str, Any] | None:

@@ -41,7 +41,8 @@ def decode_file(path: Path, encoding: str | None = None) -> tuple[str, str]:
             line = data[: error.start].decode(used, "replace").count("\n") + 1
             raise InputError(f"{path}, line {line}: not valid {used}; {_HINT}") from error
         text = "\0"
-    if "\0" in text:
+    # Databases leave a stray NUL here and there. Many of them mean that this is no text.
+    if text.count("\0") > (len(text) / 10 if encoding or found["encoding"] else 0):
         raise InputError(
             f"{path}: not a text file, but {found['mime_type']}; unpack it or save it as CSV. "
             f"If it is text, {_HINT}"
@@ -51,6 +52,7 @@ def decode_file(path: Path, encoding: str | None = None) -> tuple[str, str]:
         example = " ".join(list(words)[:4])[:80]
         message = "%s: not UTF-8; read as %s, which gives %r. If that is wrong, %s"
         logger.warning(message, path, used, example, _HINT)
+    text = text.replace("\0", "")
     # Python's csv module writes \r\r\n on Windows, and joined files have a mark at each join.
     return re.sub(r"\r\r?\n|\r", "\n", text).lstrip("\ufeff").replace("\n\ufeff", "\n"), used
 
