@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
 # Runs a small experiment through both cluster profiles on a private SLURM. Under each, the
-# training job is killed at its time limit and must go on from its checkpoint.
+# training job is killed at its time limit and must go on from its checkpoint. `faults` adds a
+# preemption, a job whose GPU is not there, and SIGTERM.
 #
 #   sudo apt-get install slurmctld slurmd slurm-client munge iproute2 procps
-#   sudo scripts/check_cluster.sh [slurm] [generic]
+#   sudo scripts/check_cluster.sh [slurm] [generic] [faults]
 #
 # PYTHON names the environment's interpreter, if it is not .venv/bin/python.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd)
 python=${PYTHON:-$root/.venv/bin/python}
-(($#)) || set -- slurm generic
+(($#)) || set -- slurm generic faults
 export OMP_WAIT_POLICY=passive
 
 fail() {
@@ -40,8 +41,8 @@ if [[ -z ${CHECK_FOLDER:-} ]]; then
     for tool in slurmctld slurmd sbatch munged ip ps unshare "$python"; do
         command -v "$tool" >/dev/null || fail "$tool is missing; see the top of $0"
     done
-    for profile; do
-        [[ $profile == slurm || $profile == generic ]] || fail "there is no profile '$profile'"
+    for check; do
+        [[ $check =~ ^(slurm|generic|faults)$ ]] || fail "there is no check '$check'"
     done
     CHECK_FOLDER=$(mktemp -d -t attncap-cluster.XXXXXX)
     export CHECK_FOLDER
@@ -69,26 +70,37 @@ submitted() {
 
 has_checkpoint() { compgen -G "work/scenes/training/soft.seed$1.*.checkpoint" >/dev/null; }
 
-# run_and_interrupt PROFILE SEED SNAKEMAKE_OPTIONS...
-run_and_interrupt() {
-    local profile=$1 seed=$2 killed resumed
-    echo "== $profile: Snakemake writes to $PWD/$profile.log"
-    earlier=$(squeue --noheader --states=all --format=%i | wc -l)
-    "$python" -m attncap run experiment.yaml --workflow-profile "workflow/profiles/$profile" \
-        "${@:3}" &>"$profile.log" &
-    workflow=$!
+is_submitted() { [[ -n $(submitted "$1") ]]; }
 
-    # Frozen, the job costs no CPU until SLURM finds it over a limit cut to one minute.
+# start PROFILE SNAKEMAKE_OPTIONS...
+start() {
+    echo "== $1: attncap writes to $PWD/$1.log"
+    earlier=$(squeue --noheader --states=all --format=%i | wc -l)
+    "$python" -m attncap run experiment.yaml --workflow-profile "workflow/profiles/$1" \
+        "${@:2}" &>"$1.log" &
+    workflow=$!
+}
+
+# run_and_interrupt PROFILE SEED TIMEOUT|PREEMPTED SNAKEMAKE_OPTIONS...
+run_and_interrupt() {
+    local profile=$1 seed=$2 fate=$3 killed resumed
+    start "$profile" "${@:4}"
+
+    # Frozen, the job costs no CPU until SLURM ends it.
     await "a checkpoint" has_checkpoint "$seed"
     killed=$(submitted train)
     scontrol listpids "$killed" | awk 'NR > 1 && $1 > 0 { print $1 }' | xargs kill -STOP
-    scontrol update "JobId=$killed" TimeLimit=1
+    if [[ $fate == TIMEOUT ]]; then
+        scontrol update "JobId=$killed" TimeLimit=1
+    else
+        sbatch --quiet --partition=urgent --exclusive --wrap true
+    fi
     wait "$workflow" || fail "the run failed: $(tail -n 40 "$profile.log")"
     workflow=
 
     resumed=$(submitted train | tail -n +2)
     training_job=$(scontrol --oneliner show job "$resumed")
-    expect "the first training job met its limit" "$(scontrol show job "$killed")" JobState=TIMEOUT
+    expect "SLURM ended the first training job" "$(scontrol show job "$killed")" "JobState=$fate"
     expect "the second finished" "$training_job" JobState=COMPLETED
     expect "it had the wall time of the config" "$training_job" TimeLimit=00:30:00
     expect "it went on from the checkpoint" "$(<"work/scenes/logs/train/soft.seed$seed.log")" \
@@ -102,9 +114,11 @@ run_and_interrupt() {
     expect "nothing that fetches was submitted" "$(submitted '(fetch|download)' | wc -l)" '^0$'
 }
 
+no_accounts=(--slurm-status-command squeue --slurm-init-seconds-before-status-checks 3)
+
 check_slurm() {
-    run_and_interrupt slurm 1 --slurm-status-command squeue \
-        --slurm-init-seconds-before-status-checks 3 --set-resources train:slurm_partition=gpu \
+    run_and_interrupt slurm 1 TIMEOUT "${no_accounts[@]}" \
+        --set-resources train:slurm_partition=gpu train:gpu=2 \
         --config 'defaults={"training": {"processes": 2}}' "compute={'threads': 1}"
     expect "training went to its partition" "$training_job" Partition=gpu
     expect "it was one task on one node" "$training_job" 'NumNodes=1 NumCPUs=2 NumTasks=1'
@@ -115,12 +129,34 @@ check_slurm() {
 check_generic() {
     mkdir bin
     for tool in qsub qstat qdel; do ln -s "$root/scripts/cluster/pbs_on_slurm.sh" "bin/$tool"; done
-    PATH=$PWD/bin:$PATH run_and_interrupt generic 2 --default-resources scheduler=pbs \
-        --seconds-between-status-checks 3 --set-resources train:queue=gpu --config 'seeds=[2]'
+    PATH=$PWD/bin:$PATH run_and_interrupt generic 2 TIMEOUT --default-resources scheduler=pbs \
+        --seconds-between-status-checks 3 --set-resources train:queue=gpu train:gpu=1 \
+        --config 'seeds=[2]'
     expect "training went to its queue" "$training_job" Partition=gpu
     expect "it had a GPU" "$training_job" 'TresPerJob=gres[:/]gpu[:=]1'
     expect "its cores were not capped to this host's" "$training_job" 'NumCPUs=8 '
     expect "it used as many threads" "$scores" '"CPU,8threads"'
 }
 
-for profile; do "check_$profile"; done
+check_faults() {
+    run_and_interrupt slurm 3 PREEMPTED "${no_accounts[@]}" --config 'seeds=[3]'
+
+    start slurm "${no_accounts[@]}" --config 'seeds=[4]' "compute={'device': 'auto'}"
+    ! wait "$workflow" || fail "a job that reserved a GPU ran without one"
+    workflow=
+    expect "a job without its GPU failed" "$(<slurm.log)" 'this job reserved a GPU'
+    expect "it was not tried again" "$(submitted '' | wc -l)" '^1$'
+
+    # With its partition down, the job waits in the queue.
+    scontrol update PartitionName=cpu State=DOWN
+    start slurm "${no_accounts[@]}" --config 'seeds=[5]'
+    await "a job" is_submitted train
+    sleep 5 # until the plugin has read the job's id
+    kill -TERM "$workflow"
+    ! wait "$workflow" || fail "the run outlived SIGTERM"
+    workflow=
+    expect "SIGTERM cancelled the job" "$(scontrol show job "$(submitted train)")" JobState=CANCELLED
+    scontrol update PartitionName=cpu State=UP
+}
+
+for check; do "check_$check"; done

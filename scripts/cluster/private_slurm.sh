@@ -30,9 +30,13 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 MinJobAge=86400
 GresTypes=gpu
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+KillWait=5
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=16 RealMemory=64000 Gres=gpu:2
 PartitionName=cpu Nodes=ALL Default=YES
 PartitionName=gpu Nodes=ALL
+PartitionName=urgent Nodes=ALL PriorityTier=9
 EOF
     mknod "$home/gpu0" c 1 3
     mknod "$home/gpu1" c 1 3

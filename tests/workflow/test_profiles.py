@@ -116,7 +116,7 @@ def sge_jobs(**states):
             "lsf",
             {"gpu": 2, "account": "lab", "queue": "long"},
             "-J train -o LOG -n 4 -W 1505 -R 'span[hosts=1] rusage[mem=4002MB/host]' "
-            "-gpu num=2/host -P lab -q long",
+            "-gpu num=2/host:j_exclusive=yes -P lab -q long",
         ),
     ],
 )

@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+from snakemake.settings.types import DeploymentMethod
+
 from attncap.config import digest
 from attncap.config.data import resolve_source
 from attncap.config.experiment import load_experiment
@@ -18,6 +20,8 @@ from attncap.data.location import locate
 from attncap.errors import AttncapError
 from attncap.models.store import secure
 from attncap.report import outputs
+from attncap.scheduling.endings import end_cleanly
+from attncap.scheduling.paths import nameable, output_folders
 from attncap.stages import upgrading
 from attncap.util import digests
 from attncap.util.files import write_text
@@ -26,15 +30,18 @@ from attncap.util.stamps import is_current
 # Every dry run and cluster job parses this file. Unfrozen, all that Snakemake has imported would
 # be searched for garbage again and again.
 gc.freeze()
+end_cleanly(workflow)
 code_digest = functools.cache(digest.code_digest)
 
-ROOT = Path(workflow.basedir)
-ENVIRONMENT = str(ROOT / "envs" / "cpu.yaml")
+# Not `workflow.basedir`, which is the user's own where this workflow is a module of theirs.
+ROOT = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).parents[1]
+ENVIRONMENT = str(ROOT / "envs" / "java.yaml")
 
 try:
     with planning():
         EXPERIMENT = load_experiment(
-            find_plugins(config, workflow.configfiles), ROOT / "workflow" / "presets"
+            find_plugins(config, workflow.configfiles) | output_folders(config),
+            ROOT / "workflow" / "presets",
         )
         STORE = EXPERIMENT.config.work_dir / "store"
         if workflow.is_main_process:
@@ -57,7 +64,10 @@ except AttncapError as error:
 # Jobs and a profile's scripts use Snakemake's own environment, whether or not it was activated.
 PROGRAMS = str(Path(sys.executable).parent)
 os.environ.update(PATH=os.pathsep.join([PROGRAMS, *os.get_exec_path()]))
-shell.prefix(f"set -euo pipefail; export PATH={shlex.quote(PROGRAMS)}:$PATH; ")
+# Only Java comes from the environment that `--sdm conda` builds.
+USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
+JOB_PATH = '"$CONDA_PREFIX/bin":' * USES_CONDA + shlex.quote(PROGRAMS)
+shell.prefix("set -euo pipefail; export PATH={JOB_PATH}:$PATH; ")
 
 WORK = CONFIG.work_dir / EXPERIMENT.name
 SIDE = "validation" if CONFIG.evaluate_on == "val" else ""
@@ -84,6 +94,7 @@ PLUGINS = shlex.join(["--plugins", *map(str, CONFIG.plugins)])
 METRIC_FILES = [metric.file for metric in EXPERIMENT.metrics]
 REPORT_CODE = code_digest("report", None, *METRIC_FILES)
 
+ON_CLUSTER = workflow.non_local_exec or workflow.remote_exec
 GPUS = 0 if COMPUTE.device == "cpu" else 1
 MOST_THREADS = 8
 MEMORY_MB = round(1000 * COMPUTE.memory_gb)
@@ -152,7 +163,7 @@ def word_vectors_of(wildcards):
 
 def word_vector_file(wildcards):
     file = trained(wildcards).word_vectors.file
-    return [ancient(str(file))] if file else []
+    return [ancient(nameable(file))] if file else []
 
 
 def kept_model(wildcards):
@@ -165,7 +176,7 @@ def model_threads(wildcards):
 
     A cluster job must count the same as the host that submitted it, so neither counts its cores.
     """
-    if workflow.non_local_exec or workflow.remote_exec:
+    if ON_CLUSTER:
         return COMPUTE.threads or MOST_THREADS
     cores = workflow.resource_settings.cores or 1
     return COMPUTE.threads or max(1, min(MOST_THREADS, cores // len(RUNS)))
@@ -183,7 +194,7 @@ def feature_files(wildcards):
     """The user's own files that a feature set is read from."""
     own = EXPERIMENT.features[wildcards.features]
     is_idle = own.in_one_shard and wildcards.shard != "0"
-    return [] if is_idle else [ancient(str(path)) for path in own.inputs()]
+    return [] if is_idle else [ancient(nameable(path)) for path in own.inputs()]
 
 
 def feature_gpus(wildcards):
@@ -208,7 +219,7 @@ def data_inputs(wildcards):
         return [SCENES]
     own_captions = [] if "karpathy" in LOCATION.sources else [LOCATION.captions]
     paths = own_captions + [DOWNLOADS / source for source in LOCATION.sources]
-    return [ancient(str(path)) for path in paths]
+    return [ancient(nameable(path)) for path in paths]
 
 
 def table_notes():

@@ -3,7 +3,7 @@ rule decode:
         model=MODEL,
         dataset=DATASET,
         features=lambda wildcards: shards(*EXPERIMENT.feature_sets(wildcards.variant)),
-        entities=[ancient(str(CONFIG.entities.expanduser()))] if CONFIG.entities else [],
+        entities=[ancient(nameable(CONFIG.entities.expanduser()))] if CONFIG.entities else [],
     output:
         captions=CAPTIONS,
         record=RUN_RECORD,

@@ -18,6 +18,11 @@ def evaluated(items, wildcards):
         yield from map(str, item if isinstance(item, list) else [item])
 
 
+def verbatim(value):
+    """Snakemake would find wildcards in a note's or a path's braces, unless a function gave it."""
+    return value if callable(value) else lambda _: value
+
+
 def add_stamp(own):
     parts = [list(own.input), list(own.output), list(own.params)]
 
@@ -31,12 +36,16 @@ def add_stamp(own):
         holds = not workflow.is_main_process or stamp_holds(*described(wildcards)[:2])
         return ancient(str(NOW)) if holds else str(NOW)
 
-    def arguments(wildcards, input):
+    def arguments(wildcards, input, resources):
         path, settings, inputs, outputs = described(wildcards)
+        reserved = ["--gpus", str(resources.gpu)] if ON_CLUSTER else []
         return shlex.join(
-            ["--stamp", str(path), settings, "--reads", *inputs, "--writes", *outputs]
+            [*reserved, "--stamp", str(path), settings, "--reads", *inputs, "--writes", *outputs]
         )
 
+    for place, (name, value) in enumerate(list(own.params.items())):
+        own.params[place] = verbatim(value)
+        setattr(own.params, name, own.params[place])
     own.set_input(now=marker)
     # Snakemake tracks no parameter that takes `input`, so moving a plugin reruns nothing.
     own.set_params(stamp=arguments, plugins=lambda wildcards, input: PLUGINS)

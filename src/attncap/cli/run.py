@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-import subprocess
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -168,7 +167,7 @@ def _with_profile(argument: str, root: Path) -> str:
 def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list[Path]) -> None:
     from snakemake.cli import get_argument_parser, parse_config
 
-    from attncap.cli.watch import run_quietly, wait_for
+    from attncap.cli.watch import run_aloud, run_quietly
     from attncap.config.checking import merge
     from attncap.config.experiment import load_experiment
     from attncap.config.plugins import planning
@@ -195,10 +194,10 @@ def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list
     launcher = [sys.executable, "-m", "snakemake", "--configfile", str(configfile)]
     if not (options.cores or options.jobs or options.profile or options.workflow_profile):
         launcher += ["--cores", "all"]
-    launcher += ["--rerun-incomplete", "--snakefile", str(root / "Snakefile")]
+    launcher += ["--snakefile", str(root / "Snakefile")]
     logs, command = folder / config.work_dir / experiment.name / "logs", [*launcher, *arguments]
     if options.dryrun or options.verbose or options.printshellcmds:
-        failed = wait_for(subprocess.Popen(command))
+        failed = run_aloud(command)
     else:
         failed = run_quietly(command, logs / "snakemake.log", experiment.name, folder)
     if failed:

@@ -1,5 +1,6 @@
 """A whole experiment, checked before any job starts."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -72,6 +73,11 @@ class Config(Preset):
     report: ReportSettings = ReportSettings()
     tables_only: bool = False
     keep_models: bool = False  # use the models of release 0.1, which cannot be shown to be current
+
+    @field_validator("work_dir", "results_dir")
+    @classmethod
+    def _at_home(cls, folder: Path) -> Path:
+        return Path(os.path.expanduser(folder))  # noqa: PTH111 (never raises)
 
     @field_validator("dataset")
     @classmethod

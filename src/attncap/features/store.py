@@ -19,7 +19,8 @@ import numpy as np
 from attncap.config.features import FeatureSetSettings, FeatureSettings, Weights
 from attncap.data.dataset import ImageId
 from attncap.errors import InputError
-from attncap.util.files import atomic_path, check_format
+from attncap.features.hdf5 import new_hdf5
+from attncap.util.files import check_format
 
 FORMAT_VERSION = 2
 PACK_SUFFIX = ".pack"
@@ -70,13 +71,13 @@ def _all_finite(half: np.ndarray) -> bool:
 @contextmanager
 def _writing(
     path: Path, version: int, settings: FeatureSettings, weights: Weights | None
-) -> Iterator[h5py.File]:
-    with atomic_path(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    with new_hdf5(path) as (file, check_writes):
         file.attrs["format_version"] = version
         file.attrs["settings"] = settings.model_dump_json()
         if weights:
             file.attrs["weights"] = weights.model_dump_json()
-        yield file
+        yield file, check_writes
 
 
 def write_index(
@@ -88,7 +89,7 @@ def write_index(
     """Write a shard that points to each image's pack and row, by paths that survive a move."""
     packs = {pack: n for n, pack in enumerate(dict.fromkeys(pack for pack, _ in places.values()))}
     names = [os.path.relpath(pack.resolve(), path.parent.resolve()) for pack in packs]
-    with _writing(path, 2, settings, weights) as file:
+    with _writing(path, 2, settings, weights) as (file, _):
         for name, texts in {"ids": list(map(str, places)), "packs": names}.items():
             file.create_dataset(name, data=texts, shape=(len(texts),), dtype=h5py.string_dtype())
         file["rows"] = np.array([(packs[pack], row) for pack, row in places.values()], np.int32)
@@ -108,7 +109,7 @@ def write_shard(
     rows: dict[str, int] = {}
     labels: list[str] = []
     counts, sizes = np.zeros(length, np.int32), np.zeros((length, 2), np.int32)
-    with _writing(path, 1, settings, weights) as file:
+    with _writing(path, 1, settings, weights) as (file, check_writes):
         for row, (image_id, item) in enumerate(items):
             half = _to_half(item.values)
             if row == 0:
@@ -131,6 +132,7 @@ def write_shard(
             values[row], boxes[row] = half, item.boxes
             counts[row], sizes[row] = item.count, item.size
             labels.append("\n".join(item.labels))
+            check_writes()
         if len(rows) != length:
             raise ValueError(f"{path}: {length} images were announced, but {len(rows)} came")
         file.create_dataset("ids", data=list(rows), shape=(length,), dtype=h5py.string_dtype())

@@ -1,10 +1,12 @@
 """Running pycocoevalcap's jars so that a failure is a message, never a hang or a wrong figure."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from attncap.errors import AttncapError, MissingDependencyError
@@ -38,12 +40,25 @@ class JavaError(AttncapError):
 
 def find_java() -> str | None:
     """Look on PATH, under JAVA_HOME, then in this Python's environment, activated or not."""
-    folders = [os.environ.get("PATH", os.defpath)]
+    folders = os.get_exec_path()
     if home := os.environ.get("JAVA_HOME"):
         folders.append(str(Path(home, "bin")))
     folders.append(str(Path(sys.executable).parent))
-    found = shutil.which("java", path=os.pathsep.join(folders))
-    return str(Path(found).absolute()) if found else None
+    found = filter(None, (shutil.which("java", path=folder or ".") for folder in folders))
+    paths = (str(Path(java).absolute()) for java in found)
+    return next((java for java in paths if not _is_stub(java)), None)
+
+
+@cache
+def _is_stub(java: str) -> bool:
+    """macOS has a `java` even without Java. Any other failure is left for the user to see."""
+    try:
+        done = subprocess.run(
+            [java, "-version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=2
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return bool(re.search(rb"locate a Java Runtime|No Java runtime present", done.stderr))
 
 
 def require_java() -> str:

@@ -6,11 +6,12 @@ import importlib
 import inspect
 import logging
 import os
+import platform
 import sys
 import types
 import typing
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from attncap.config.plugins import load_plugins, planning
 from attncap.errors import AttncapError
+from attncap.scheduling.locks import sole_job
+from attncap.util.files import NO_ROOM
 from attncap.util.stamps import stamping
 
 PLAIN_TYPES = (str, int, float, bool, Path)
+# Set where a whole run was started inside an allocation that has GPUs.
+SLURM_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+
+log = logging.getLogger("attncap")
 
 
 def _without_none(hint: Any) -> Any:
@@ -69,10 +76,21 @@ class _Formatter(logging.Formatter):
         return mark + super().format(record).replace("\n", f"\n{mark}")
 
 
-def _stamping(known: argparse.Namespace) -> AbstractContextManager[None]:
-    if not known.stamp or "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun's launcher writes it
-        return nullcontext()
-    return stamping(Path(known.stamp[0]), known.stamp[1], known.reads, known.writes)
+@contextmanager
+def _as_job(known: argparse.Namespace, device: str | None) -> Iterator[None]:
+    """What a stage does besides its work when the workflow runs it."""
+    if not known.stamp or "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun's launcher does it
+        yield
+        return
+    if device is None:
+        log.info("device: cpu on %s", platform.node())
+    elif known.gpus or any(map(os.environ.get, SLURM_GPUS)):
+        from attncap.util.runtime import require_reserved_gpu
+
+        require_reserved_gpu(device)
+    stamp, settings = Path(known.stamp[0]), known.stamp[1]
+    with sole_job(stamp.with_suffix(".lock")), stamping(stamp, settings, known.reads, known.writes):
+        yield
 
 
 def main(arguments: list[str]) -> int:
@@ -84,22 +102,28 @@ def main(arguments: list[str]) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     logging.basicConfig(handlers=[handler])
-    logging.getLogger("attncap").setLevel(logging.INFO)
+    log.setLevel(logging.INFO)
     # First, since the other options' settings may be a plugin's.
     shared = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     shared.add_argument("--plugins", nargs="*", default=[])
     shared.add_argument("--stamp", nargs=2)  # its path, and the digest of the rule's settings
     shared.add_argument("--reads", nargs="*", default=[])
     shared.add_argument("--writes", nargs="*", default=[])
+    shared.add_argument("--gpus", type=int, default=0)  # as many as it asked a cluster for
     known, own = shared.parse_known_args(arguments[1:])
     try:
         with planning() if module == "package" else nullcontext():  # it builds no model
             load_plugins(known.plugins)
             options = vars(_parser(arguments[0], stage).parse_args(own))
-            with _stamping(known):
+            with _as_job(known, options.get("device")):
                 stage(**{name: value for name, value in options.items() if value is not None})
     except AttncapError as error:
         print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        if error.filename is None and error.errno not in NO_ROOM:
+            raise
+        print(f"Error: {error.filename or arguments[0]}: {error.strerror}", file=sys.stderr)
         return 1
     return 0
 

@@ -62,8 +62,9 @@ def save_checkpoint(
         "best": best,
         "average": None if average is None else average.state_dict(),
     }
-    with atomic_path(path) as temporary:
-        torch.save(contents, temporary)
+    # Given a path, torch would not say that the disk is full.
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        torch.save(contents, file)
 
 
 def resume(

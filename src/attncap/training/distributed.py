@@ -17,6 +17,7 @@ from attncap.util.runtime import (
     claim_gpus,
     job_device,
     keep_freed_memory,
+    log_device,
     visible_gpus,
 )
 
@@ -65,6 +66,7 @@ def join_group(device_name: str, jobs_per_gpu: int) -> Iterator[ProcessGroup]:
         local, claimed = int(os.environ["LOCAL_RANK"]), os.environ.get(CLAIMED_GPUS)
         device = torch.device("cuda", int(claimed.split(",")[local]) if claimed else local)
         torch.cuda.set_device(device)
+    log_device(device)
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())

@@ -1,26 +1,64 @@
 """Writing files so that no reader ever sees half of one, and reading our own JSON back."""
 
+import errno
 import json
 import os
+import platform
+import re
 import shutil
+import time
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from attncap.errors import InputError
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_HOST = f"{zlib.crc32(platform.node().encode()):08x}"
+_PARTIAL = re.compile(r"\..+\.(?:([0-9a-f]{8})-)?(\d{1,9})\.partial")
+# Whether a writer on another host is alive cannot be asked.
+_SECONDS_UNTIL_ABANDONED = 3600
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    _sweep_once(path.parent)
+    temporary = path.with_name(f".{path.name}.{_HOST}-{os.getpid()}.partial")
     try:
         yield temporary
         temporary.replace(path)
+    except Exception as error:
+        # torch.save, for one, hides the system's error behind its own.
+        for cause in (error, error.__context__):
+            if isinstance(cause, OSError) and (
+                cause.errno in NO_ROOM or str(cause.filename) == str(temporary)
+            ):
+                raise OSError(cause.errno, cause.strerror, str(path)) from error
+        raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):
+            temporary.unlink()
+
+
+@cache
+def _sweep_once(folder: Path) -> None:
+    """Delete what killed writers left. Once, or filling a folder would take quadratic time."""
+    import psutil
+
+    for path in folder.glob(".*.partial"):
+        if writer := _PARTIAL.fullmatch(path.name):
+            with suppress(OSError):
+                if writer[1] == _HOST:
+                    abandoned = not psutil.pid_exists(int(writer[2]))
+                else:
+                    abandoned = time.time() - path.stat().st_mtime > _SECONDS_UNTIL_ABANDONED
+                if abandoned:
+                    path.unlink()
 
 
 def link(source: Path, target: Path) -> None:

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import logging
 import os
+import platform
 import sys
 import tempfile
 import time
@@ -23,11 +24,31 @@ def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if str(name).startswith("cuda") and not torch.cuda.is_available():
-        raise ConfigError(f"device '{name}' was asked for, but PyTorch finds no CUDA device")
+        raise ConfigError(f"device '{name}' was asked for, but {_why_no_gpu()}")
     try:
         return torch.device(name)
     except (RuntimeError, TypeError):
         raise ConfigError(f"device '{name}' is unknown; give auto, cpu or cuda") from None
+
+
+def require_reserved_gpu(name: str) -> None:
+    """For a job that a scheduler gave a GPU, which must not stand idle in silence."""
+    if name != "cpu" and not torch.cuda.is_available():
+        raise ConfigError(
+            f"this job reserved a GPU, but {_why_no_gpu()}. To use CPUs, set `compute.device: cpu`"
+        )
+
+
+def _why_no_gpu() -> str:
+    found = f"PyTorch finds no CUDA device on {platform.node()}"
+    if torch.backends.cuda.is_built():
+        return f"{found}; see whether `nvidia-smi` works there"
+    return f"{found}: it was built for CPUs only, which `make install FLAVOUR=cuda` changes"
+
+
+def log_device(device: torch.device) -> None:
+    model = f" ({describe(device)})" if device.type == "cuda" else ""
+    log.info("device: %s%s on %s", device, model, platform.node())
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -130,8 +151,10 @@ def job_device(name: str = "auto", jobs_per_gpu: int = 1) -> Iterator[torch.devi
     keep_freed_memory()
     device = choose_device(name)
     if device.type != "cuda":
+        log_device(device)
         yield device
         return
     with claim_gpus(visible_gpus(), 1, jobs_per_gpu) as (index,):
         torch.cuda.set_device(index)
-        yield torch.device("cuda", index)
+        log_device(device := torch.device("cuda", index))
+        yield device

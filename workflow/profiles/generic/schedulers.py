@@ -150,11 +150,11 @@ class Lsf(Scheduler):
     id_pattern = r"^Job <(\d+)> is submitted"
 
     def options(self, job: Request) -> list[str]:
-        # `/host` overrides a site's reservation for each task.
+        # `/host` overrides a site's reservation for each task. LSF shares GPUs unless told not to.
         return [
             *("-J", job.name, "-o", str(job.log), "-n", str(job.threads), "-W", str(job.minutes)),
             *("-R", f"span[hosts=1] rusage[mem={job.memory_mb}MB/host]"),
-            *(["-gpu", f"num={job.gpus}/host"] if job.gpus else []),
+            *(["-gpu", f"num={job.gpus}/host:j_exclusive=yes"] if job.gpus else []),
             *job.option("-P", "account"),
         ]
 
