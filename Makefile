@@ -1,16 +1,15 @@
 # make                                   the default experiment, on generated scenes
 # make EXPERIMENT=flickr8k [DATA=folder] [ENTITIES=annotations.zip]
 #                                        another one, perhaps on a local copy of its data
+# make install [FLAVOUR=cuda]             only the environment; cuda on a login node with no GPU
 # make test | lint | tables | reproduce | bench [PEER=checkout] [DEVICE=cuda]
 
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 PYTHON ?= python3
-FLAVOUR ?= $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),cuda,cpu)
 EXPERIMENT ?= scenes
 DEVICE ?= cpu
 
 BIN := .venv/bin
-INSTALLED := .venv/.installed
 CODE := src tests benchmarks examples scripts workflow
 # Experiments with scores on disk, and with scores in git.
 SCORED = $(filter scenes $(basename $(notdir $(wildcard workflow/experiments/*.yaml))), \
@@ -27,41 +26,31 @@ entities = $(if $(ENTITIES),$(if $(DATA),,--config) "entities=$$ENTITIES")
 
 .PHONY: all install test lint tables reproduce bench
 
-all: $(INSTALLED)
+all: install
 	@$(BIN)/attncap run $(EXPERIMENT) $(call local_copy,$(EXPERIMENT)) $(entities)
 
-install: $(INSTALLED)
+# `make CONDA=` takes the venv route even where a conda tool is present.
+install:
+	@CONDA="$(CONDA)" PYTHON="$(PYTHON)" FLAVOUR="$(FLAVOUR)" sh scripts/install.sh
 
-test: $(INSTALLED)
+test: install
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-lint: $(INSTALLED)
+lint: install
 	$(BIN)/ruff check $(CODE)
 	$(BIN)/ruff format --check $(CODE)
 	$(BIN)/mypy
 	PATH="$(CURDIR)/$(BIN):$$PATH" snakefmt --check Snakefile workflow
 	$(BIN)/snakemake --lint
 
-tables: $(INSTALLED)
+tables: install
 	$(foreach name,$(SCORED),$(BIN)/snakemake --cores all --forceall --quiet \
 		--config tables_only=true $(call overlay,$(name)) && ) true
 	$(BIN)/python scripts/update_docs.py
 
-reproduce: $(INSTALLED)
+reproduce: install
 	$(foreach name,$(COMMITTED),$(MAKE) EXPERIMENT=$(name) && ) true
 
-bench: $(INSTALLED)
+bench: install
 	$(BIN)/python benchmarks/run.py --device $(DEVICE) $(if $(PEER),--peer "$$PEER") \
 		--output results/benchmarks$(if $(filter cuda,$(DEVICE)),.cuda).json
-
-# `make CONDA=` takes the venv route even where a conda tool is present.
-$(BIN)/python:
-ifeq ($(CONDA),)
-	$(PYTHON) -m venv .venv
-else
-	"$(CONDA)" env create --yes --quiet --prefix "$(CURDIR)/.venv" --file envs/$(FLAVOUR).yaml
-endif
-
-$(INSTALLED): pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[cluster,dev]"
-	touch $@

@@ -1,0 +1,51 @@
+"""Paths and notes that Snakemake or a shell would read as something else."""
+
+import shutil
+import sys
+
+import pytest
+from PIL import Image
+from running import attncap, planned, run, write_settings
+from shared_data import ROOT
+
+pytestmark = pytest.mark.workflow
+
+
+def test_braces_and_a_tilde_in_any_path_or_note(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (photos := tmp_path / "photos {final}").mkdir()
+    for number in range(10):
+        Image.new("RGB", (8, 8)).save(photos / f"{number}.png")
+    (tmp_path / "<my> {2}.csv").write_text("".join(f"{n}.png,a black wall\n" for n in range(10)))
+    for name in ("{a}.tsv", "b.tsv"):
+        (tmp_path / name).touch()
+    settings = {
+        "dataset": {"images": "photos {final}", "captions": "<my> {2}.csv"},
+        "features": {"regions": {"source": "imported", "files": ["{a}.tsv", "~/b.tsv"]}},
+        "work_dir": "work {seed}",
+        "results_dir": "~/results {new}",
+        "report": {"notes": ["Trained with {variant} and \\textbf{care} }{"]},
+        "run": ["updown_sentinel"],
+    }
+    command = ["run", write_settings(tmp_path, settings)]
+    plan = attncap(tmp_path, *command, "-n", "-p").stdout
+    assert "Trained with {variant} and" in plan
+    assert not (tmp_path / "~").exists()
+    attncap(tmp_path, *command, "--until", "prepare")
+    assert "a black wall" in (tmp_path / "work {seed}" / "custom" / "dataset.json").read_text()
+
+
+def test_a_deployment_from_the_catalogue_plans_what_a_checkout_does(tmp_path):
+    """As snakedeploy lays it out: a copy of config/, and the workflow as a module."""
+    shutil.copytree(ROOT / "config", tmp_path / "config")
+    (tmp_path / "Snakefile").write_text(
+        'configfile: "config/config.yaml"\n'
+        f'module attncap:\n  snakefile: "{ROOT / "workflow" / "Snakefile"}"\n  config: config\n'
+        "use rule * from attncap\n"
+    )
+    command = [sys.executable, "-m", "snakemake", "-n"]
+    deployed = planned(run(command, tmp_path).stdout)
+    assert ("train", "variant=soft, seed=1") in deployed
+    assert sorted(deployed) == sorted(
+        planned(run([*command, "-s", ROOT / "Snakefile"], tmp_path).stdout)
+    )
