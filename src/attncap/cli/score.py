@@ -33,7 +33,20 @@ _FILE = click.Path(path_type=Path)
 )
 @click.argument("further", nargs=-1, type=_FILE, metavar="")
 @click.option("--fast", is_flag=True, help="Need no Java, and leave out METEOR.")
-@click.option("--metric", "metrics", multiple=True, metavar="NAME", help="A further metric.")
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME[.SETTING=VALUE]",
+    help="A further metric, such as diversity, clipscore or clipscore.network=FOLDER.",
+)
+@click.option("--images", "folder", type=_FILE, metavar="DIR", help="The photos, for clipscore.")
+@click.option(
+    "--training",
+    type=_FILE,
+    metavar="FILE",
+    help="The training captions, for diversity, if the references have no train split.",
+)
 @plugin_option
 @click.option("--json", "as_json", is_flag=True, help="Print only JSON, on the 0-1 scale.")
 @click.option(
@@ -52,6 +65,8 @@ def command(
     further: tuple[Path, ...],
     fast: bool,
     metrics: tuple[str, ...],
+    folder: Path | None,
+    training: Path | None,
     plugins: tuple[str, ...],
     as_json: bool,
     prediction_options: tuple[str, ...],
@@ -69,12 +84,14 @@ def command(
     from attncap.metrics.scoring import score_systems, summary
 
     load_plugins(plugins)
+    chosen = resolve_metrics(_parse_metrics(metrics))
     options = _parse_options(prediction_options)
     truth = read_captions(references, reading, "references")
     paths = [*predictions, *further]
     systems = [(click.format_filename(path), _read(path, options, truth)) for path in paths]
+    trained_on = read_captions(training, reading).images if training else None
     evaluations, signature = score_systems(
-        truth.images, systems, fast, resolve_metrics(metrics), tokens=tokens
+        truth.images, systems, fast, chosen, tokens=tokens, folder=folder, training=trained_on
     )
     results = [summary(evaluation, signature) for evaluation in evaluations]
     if len(results) == 1:
@@ -86,7 +103,18 @@ def command(
     if as_json:
         click.echo(json.dumps(report, indent=2))
     else:
-        click.echo("\n".join(_lines(results, metrics)))
+        click.echo("\n".join(_lines(results, [metric.name for metric in chosen])))
+
+
+def _parse_metrics(given: tuple[str, ...]) -> dict[str, dict[str, str]]:
+    metrics: dict[str, dict[str, str]] = {}
+    for text in given:
+        if not (parts := re.fullmatch(r"([^.=]+)(?:\.([^=]+)=(.*))?", text)):
+            message = f"expected NAME or NAME.SETTING=VALUE, not {text!r}"
+            raise click.BadParameter(message, param_hint="--metric")
+        name, setting, value = parts.groups()
+        metrics.setdefault(name, {}).update({setting: value} if setting else {})
+    return metrics
 
 
 def _parse_options(settings: tuple[str, ...]) -> "CaptionOptions":
@@ -137,7 +165,7 @@ def _add_statistics(results: list[dict[str, Any]], runs: list["ImageStatistics"]
             }
 
 
-def _lines(results: list[dict[str, Any]], metrics: tuple[str, ...]) -> Iterator[str]:
+def _lines(results: list[dict[str, Any]], metrics: list[str]) -> Iterator[str]:
     from attncap.metrics.significance import CONFIDENCE
     from attncap.metrics.statistics import columns
 
@@ -146,7 +174,8 @@ def _lines(results: list[dict[str, Any]], metrics: tuple[str, ...]) -> Iterator[
         if "predictions" in result:
             yield result["predictions"] + (" (baseline)" if result is results[0] else "")
         for key, scale in [item for item in scales.items() if item[0] in result]:
-            line = f"{key:<15}{scale * result[key]:6.2f}"
+            places = 0 if isinstance(result[key], int) else 2
+            line = f"{key:<15}{scale * result[key]:6.{places}f}"
             if interval := result.get("intervals", {}).get(key):
                 line += f"  [{scale * interval[0]:6.2f}, {scale * interval[1]:6.2f}]"
             if test := result.get("differences", {}).get(key):

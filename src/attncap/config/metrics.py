@@ -1,7 +1,7 @@
 """What the settings of all metrics share, and which metrics are measured."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from attncap.config.checking import checked
 from attncap.config.registry import METRICS, EntrySettings
@@ -12,8 +12,14 @@ OF_MODELS = ("perplexity", "grounding")
 
 class MetricSettings(EntrySettings):
     registry = METRICS
+    # It is then fetched before any job starts, and scoring may take a GPU.
+    needs_network: ClassVar[bool] = False
 
     name: str
+
+    def signature(self) -> dict[str, str]:
+        """Whatever two of its scores must share to be compared."""
+        return {}
 
 
 def resolve_metrics(

@@ -39,6 +39,8 @@ def evaluate(
     from_model: Mapping[str, Any] | None = None,
     *,
     kind: TokenKind = "ptb",
+    training: Sequence[str] = (),
+    device: str = "auto",
 ) -> list[Evaluation]:
     """Score each system's captions, one for each image in the references' order."""
     if len(references) == 1:
@@ -56,7 +58,7 @@ def evaluate(
     tokens = [list(islice(flat, len(texts))) for texts in references]
     if not any(text.split() for texts in tokens for text in texts):
         raise InputError("the references hold no words, only punctuation or symbols")
-    truth = References(references, tokens, not fast, images, cache)
+    truth = References(references, tokens, not fast, images, cache, training, device)
     given = [System(captions, to_tokens(captions), from_model or {}) for captions in systems]
     results = measure(metrics or resolve_metrics(), truth, given)
     return [
@@ -95,3 +97,8 @@ def signature(
         **(details or {}),
     }
     return "|".join(f"{name}:{value}" for name, value in fields.items())
+
+
+def metric_details(metrics: Sequence[MetricSettings]) -> dict[str, str]:
+    """The metrics' own fields of a signature."""
+    return {name: value for metric in metrics for name, value in metric.signature().items()}

@@ -20,6 +20,8 @@ class Column:
     scale: float = 100  # what tables for people multiply a score by
     higher_is_better: bool = True
     is_control: bool = False  # it explains another score, and is not compared between variants
+    places: int | None = None  # decimals in tables for people; unset, by the scale
+    has_best: bool = True  # whether tables make one figure bold
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class References:
     official: bool = False  # whether pycocoevalcap scores, and Java is there
     images: Sequence[Path] | None = None  # the photos, where they are known
     cache: Path | None = None  # a folder for what an experiment's runs can share
+    training: Sequence[str] = ()  # the training split's captions, where they are known
+    device: str = "auto"  # for a metric that runs a network
 
     @cached_property
     def index(self) -> TextIndex:
@@ -53,6 +57,10 @@ class Metric(ABC):
 
     def __init__(self, settings: Any, references: References) -> None:
         self.settings, self.references = settings, references
+
+    @staticmethod  # noqa: B027
+    def fetch(settings: Any) -> None:
+        """Download its network, on a host that can."""
 
     @abstractmethod
     def per_image(self, system: System) -> ArrayLike:

@@ -13,9 +13,10 @@ from attncap.config.plugins import load_plugins
 from attncap.data.captions import CaptionedImage, read_captions, read_predictions
 from attncap.data.captions.markers import remove_markers
 from attncap.data.captions.rows import ReadError, Row, caption_texts, identifier
+from attncap.data.image_files import find_images
 from attncap.data.tokeniser import choose_tokens
 from attncap.errors import InputError
-from attncap.metrics.evaluation import Evaluation, evaluate, signature
+from attncap.metrics.evaluation import Evaluation, evaluate, metric_details, signature
 from attncap.metrics.pairing import ImageMatcher
 from attncap.util.text import some
 
@@ -32,21 +33,24 @@ def score(
     plugins: Iterable[str | os.PathLike[str]] = (),
     *,
     tokens: TokenKind | None = None,
+    images: str | os.PathLike[str] | None = None,
+    training: Captions | None = None,
 ) -> dict[str, Any]:
     """Score one caption for each image against that image's references.
 
     Each argument is a caption file or a mapping from image to caption(s). The result holds
     pycocoevalcap's keys on its 0-1 scale, `CIDEr_shuffled`, `images` and `signature`. With `fast`
     no Java is needed, and METEOR is left out. `metrics` names further ones, as in a config.
+    CLIPScore needs the folder of `images`, and the share of novel captions the `training` ones.
     `tokens` is ptb, whitespace or characters; unset, it follows the references' script.
     """
     load_plugins(plugins)
     file = None
     if isinstance(references, str | os.PathLike):
         file = read_captions(Path(references), role="references")
-        images = file.images
+        captioned = file.images
     else:
-        images = _reference_images(references)
+        captioned = _reference_images(references)
     pairs: Sequence[tuple[str, str]]
     if isinstance(predictions, str | os.PathLike):
         source, pairs = os.fspath(predictions), read_predictions(Path(predictions), None, file)
@@ -54,7 +58,13 @@ def score(
         source = "predictions"
         pairs = [(name, text) for name, texts in _entries(predictions, source) for text in texts]
     (evaluation,), signed = score_systems(
-        images, [(source, pairs)], fast, resolve_metrics(metrics), tokens=tokens
+        captioned,
+        [(source, pairs)],
+        fast,
+        resolve_metrics(metrics),
+        folder=None if images is None else Path(images),
+        training=None if training is None else _read(training),
+        tokens=tokens,
     )
     return summary(evaluation, signed)
 
@@ -66,6 +76,8 @@ def score_systems(
     metrics: Sequence[MetricSettings] = (),
     *,
     tokens: TokenKind | None = None,
+    folder: Path | None = None,
+    training: Sequence[CaptionedImage] | None = None,
 ) -> tuple[list[Evaluation], str]:
     """Score named lists of (image, caption) on the images that they cover; also sign the scores."""
     matcher = ImageMatcher([[image.id, image.file or image.id] for image in images])
@@ -96,16 +108,37 @@ def score_systems(
             log.warning("%s: every caption is one of its references, word for word", source)
     references = [images[i].captions for i in covered]
     kind = choose_tokens([text for texts in references for text in texts], tokens)
+    trained_on = [image for image in training or images if image.split == "train"] or training
     evaluations = evaluate(
-        references, [[system[i] for i in covered] for system in matched], fast, metrics, kind=kind
+        references,
+        [[system[i] for i in covered] for system in matched],
+        fast,
+        metrics,
+        images=_photos(folder, [images[i] for i in covered]) if folder else None,
+        training=[caption for image in trained_on or () for caption in image.captions],
+        kind=kind,
     )
     named = "+".join(sorted(split for split in splits if split))
-    return evaluations, signature(references, fast, {"split": named} if named else {}, kind)
+    details = ({"split": named} if named else {}) | metric_details(metrics)
+    return evaluations, signature(references, fast, details, kind)
+
+
+def _photos(folder: Path, images: Sequence[CaptionedImage]) -> list[Path]:
+    found = find_images(folder, [image.file or image.id for image in images], "quick")
+    if faults := [f"{image.name} ({image.problem})" for image in found if image.problem]:
+        raise InputError(f"{folder}: photos that cannot be used: {some(faults)}")
+    return [folder / str(image.file) for image in found]
 
 
 def summary(evaluation: Evaluation, signed: str) -> dict[str, Any]:
     measured = {key: value for key, value in evaluation.scores.items() if value is not None}
     return {**measured, "images": len(evaluation.per_image), "signature": signed}
+
+
+def _read(captions: Captions) -> list[CaptionedImage]:
+    if isinstance(captions, str | os.PathLike):
+        return read_captions(Path(captions)).images
+    return _reference_images(captions)
 
 
 def _reference_images(references: Mapping[Any, Any]) -> list[CaptionedImage]:

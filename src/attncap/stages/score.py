@@ -7,14 +7,21 @@ from typing import Any, Literal
 from attncap.config.metrics import MetricSettings, resolve_metrics
 from attncap.data.dataset import Dataset, Example, Split, load_captions
 from attncap.errors import InputError
-from attncap.metrics.evaluation import evaluate, signature
+from attncap.metrics.evaluation import evaluate, metric_details, signature
 from attncap.metrics.java import HOW_TO_GET_JAVA, find_java
 from attncap.metrics.pairing import ImageMatcher
 from attncap.metrics.score_file import ScoreRecord
-from attncap.util.files import read_json
+from attncap.util.files import read_json, write_json
 from attncap.util.text import some
 
 log = logging.getLogger(__name__)
+
+
+def fetch(metrics: list[MetricSettings], output: Path) -> None:
+    """Download the metrics' networks, so that a wrong name stops a run before it trains."""
+    for metric in metrics:
+        type(metric).implementation.fetch(metric)
+    write_json(output, metric_details(metrics))
 
 
 def score(
@@ -28,6 +35,7 @@ def score(
     scorer: Literal["auto", "official", "fast"] = "auto",
     metrics: list[MetricSettings] | None = None,
     follows: str | None = None,
+    device: str = "auto",
 ) -> None:
     """Score the captions of a whole split, and write the score file that the tables read."""
     data = Dataset.load(dataset)
@@ -44,10 +52,12 @@ def score(
     references = [example.references for example in examples]
     photos = [data.image_path(example) for example in examples]
     metrics = metrics or resolve_metrics(from_model.keys())
-    (result,) = evaluate(
-        references, [texts], fast, metrics, photos, run.parent, from_model, kind=data.tokens.kind
+    seen = [text for e in data.split("train") for text in (*e.references, *e.tokenised)]
+    given, kind = (references, [texts], fast, metrics, photos, run.parent), data.tokens.kind
+    (result,) = evaluate(*given, from_model, kind=kind, training=seen, device=device)
+    signed = signature(
+        references, fast, {"split": split, **metric_details(metrics), **details}, kind
     )
-    signed = signature(references, fast, {"split": split, **details}, data.tokens.kind)
     ids = [example.id for example in examples]
     record = ScoreRecord(
         variant, seed, result.scores, signed, split, ids, result.per_image, training

@@ -87,6 +87,7 @@ class Trainer:
             "processes": self.group.size,
             **self.updater.record(),
             "selected_by": self.settings.select_by,
+            "validated_with": self.settings.validation.model_dump(),
             "best_epoch": progress.best_epoch,
             "epochs": progress.epochs,
         }
