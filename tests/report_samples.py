@@ -2,6 +2,7 @@
 
 import json
 import random
+import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,12 +25,21 @@ def grid_boxes(rows, columns):
 
 
 def write_score(
-    folder, variant, cider, seed=0, signature=SIGNATURE, split="test", nats=None, **training
+    folder,
+    variant,
+    cider,
+    seed=0,
+    signature=SIGNATURE,
+    split="test",
+    nats=None,
+    rows=(),
+    **training,
 ):
     """A score file with these per-image CIDErs, and the same BLEU and ROUGE-L as any other."""
     images = len(cider)
     bleu = np.tile([10, 10, 8, 5, 3, 2], (images, 1))
     statistics = ImageStatistics(bleu, np.full(images, 0.5), np.array(cider, float))
+    statistics.rows.update(rows)
     if nats is not None:
         statistics.rows["perplexity"] = np.column_stack([nats, np.ones(images)])
     scores = statistics.corpus() | {"CIDEr_shuffled": 0.05}
@@ -37,6 +47,19 @@ def write_score(
     ids = list(range(images))
     ScoreRecord(variant, seed, scores, signature, split, ids, statistics, training).save(path)
     return path
+
+
+def compile_latex(folder, body=""):
+    """The text of a paper that holds every table in the folder."""
+    inputs = [rf"\input{{{path.name}}}\clearpage" for path in sorted(folder.glob("*.tex"))]
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (folder / "paper.ltx").write_text("\n".join([preamble, body, *inputs, r"\end{document}"]))
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.ltx"]
+    for _ in "labels", "references":
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout and "LaTeX Warning" not in done.stdout, done.stdout
+    return subprocess.check_output(["pdftotext", folder / "paper.pdf", "-"], text=True)
 
 
 @dataclass

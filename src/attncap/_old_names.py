@@ -124,6 +124,7 @@ NAMES: dict[str, dict[str, Any]] = {
     "models.show_attend_tell": {"MODEL": "models.show_attend_tell.ShowAttendTell"},
     "models.transformer": {"MODEL": "models.transformer.Transformer"},
     "models.updown": {"MODEL": "models.updown.UpDown"},
+    "report.ablation": _from("report.table", "mark_best"),
     "report.study": {"LABELS": _LABELS},
     "training.optimisation": _from("training.step", "Updater"),
     "training.distributed": {

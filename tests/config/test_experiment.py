@@ -33,7 +33,7 @@ def packaged(name):
         ({"compute": {"device": "tpu"}}, r"compute\.device: input should be"),
         ({"defaults": {"model": {"hiden_size": 3}}}, "no model has a setting 'hiden_size'"),
         ({"defaults": {"training": {"epochs": 0}}}, r"training\.epochs: input should be greater"),
-        ({"defaults": {"self_critical": {"samples": 1}}}, r"updown_scst\.training\.samples"),
+        ({"defaults": {"self_critical": {"samples": 1}}}, r"^defaults\.self_critical\.samples"),
         ({"defaults": {"decoding": {"beams": 2}}}, r"decoding\.beams: unknown setting"),
         ({"features": {"grid": {"netwrok": "x"}}}, r"features\.grid\.netwrok: unknown setting"),
         ({"features": {"regions": {"backbone": "gird"}}}, "no grid is called 'gird'"),

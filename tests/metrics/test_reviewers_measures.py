@@ -64,8 +64,11 @@ def clipscore(network, photos, captions=CAPTIONS, references=REFERENCES):
     return attncap.score(references, captions, fast=True, metrics=metrics, images=photos)
 
 
-def test_clipscore_is_hessel_et_als_formula(clip, photos):
+@pytest.mark.parametrize("sign", [1, -1])
+def test_clipscore_is_hessel_et_als_formula(clip, photos, sign):
     model = transformers.CLIPModel.from_pretrained(clip)
+    model.visual_projection.weight.data *= sign  # so that cosines of both signs are tried
+    model.save_pretrained(clip := shutil.copytree(clip, photos / clip.name))
     processor = transformers.CLIPProcessor.from_pretrained(clip)
 
     def embed(name, text):
@@ -81,7 +84,7 @@ def test_clipscore_is_hessel_et_als_formula(clip, photos):
         plain.append(2.5 * max(cosines[-1], 0))
         nearest = max(0, *(float(c @ embed(name, text)[1]) for text in REFERENCES[name]))
         with_references.append(plain[-1] and nearest and 2 / (1 / plain[-1] + 1 / nearest))
-    assert min(cosines) < 0 < max(cosines)
+    assert max(sign * cosine for cosine in cosines) > 0
     found = clipscore(clip, photos)
     assert found["CLIPScore"] == pytest.approx(np.mean(plain), abs=1e-5)
     assert found["RefCLIPScore"] == pytest.approx(np.mean(with_references), abs=1e-5)
@@ -92,9 +95,13 @@ def test_siglip_embeds_as_it_was_trained_to(photos):
     encoder, cpu = DualEncoder("google/siglip-base-patch16-224"), torch.device("cpu")
     texts, paths = ["a red circle", "a big blue circle"], [photos / "0.png", photos / "1.png"]
     cosines = encoder.texts(texts, cpu) @ encoder.images(paths, cpu).T
-    logits = cosines * encoder.model.logit_scale.exp().item() + encoder.model.logit_bias.item()
-    # Padded in any other way, no pair comes near a probability of 1%.
-    assert (logits > -4.6).tolist() == [[True, False], [False, True]]
+    assert cosines.argmax(0).tolist() == cosines.argmax(1).tolist() == [0, 1]
+    # Its model card's recipe: padded to 64 tokens, however short the sentence.
+    tokens = encoder.processor(text=texts[:1], padding="max_length", return_tensors="pt")
+    assert tokens.input_ids.shape == (1, 64)
+    with torch.inference_mode():
+        (vector,) = encoder.model.text_model(**tokens).pooler_output
+    assert encoder.texts(texts[:1], cpu)[0] == pytest.approx(vector / vector.norm(), abs=1e-5)
 
 
 def test_an_experiment_embeds_photos_once_and_again_when_one_changes(clip, photos, monkeypatch):

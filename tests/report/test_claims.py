@@ -160,7 +160,8 @@ def test_the_stages_write_the_files_that_rules_declare(tmp_path, variant, scenes
     made = write_experiment(tmp_path, [(variant, 0, 0), (variant, 1, 0)], images=1)
     measured, output = tmp_path / "claims.json", tmp_path / "out"
     truth = made.truth if scenes else None
-    report.measure_claims(made.attention, made.captions, measured, ReportSettings(), truth)
+    settings = ReportSettings(claims={"min_count": 1})
+    report.measure_claims(made.attention, made.captions, measured, settings, truth)
     report.claims(measured, output, output)
     sentinel = variant == "adaptive"
     declared = claim_table_files(sentinel, scenes) + claim_plot_files(sentinel, scenes)
@@ -169,7 +170,7 @@ def test_the_stages_write_the_files_that_rules_declare(tmp_path, variant, scenes
         assert json.loads(measured.read_text())["relations"]["variants"][variant]["true"] == 2
 
 
-def test_a_model_that_names_nothing_still_gets_its_tables_and_plots(tmp_path):
+def test_a_model_that_names_nothing_gets_its_tables_and_no_empty_plots(tmp_path):
     silent = [attention("", 0, sentinel=np.zeros(0))]
     claims = {
         "format_version": 1,
@@ -182,7 +183,7 @@ def test_a_model_that_names_nothing_still_gets_its_tables_and_plots(tmp_path):
     assert (
         "| m | 0 | – | – | – | – | – | too few cases |" in (tmp_path / "grounding.md").read_text()
     )
-    assert len(list(tmp_path.glob("*.png"))) == 3
+    assert not list(tmp_path.glob("*.png"))
 
 
 def test_unusable_files_are_named(tmp_path):

@@ -17,12 +17,19 @@ from attncap.stages import report
 GREY = Image.new("RGB", (180, 120), (128, 128, 128))
 
 
+def change(image, attention, step):
+    return np.abs(np.asarray(overlay(image, attention, step), int) - np.asarray(image)).sum(2)
+
+
+@pytest.mark.parametrize("shade", ["black", "grey", "white"])
 @pytest.mark.parametrize("grid", [(2, 3), None])
-def test_the_attended_slot_is_the_bright_one(grid):
-    attention = Attention(0, list("abcdef"), np.eye(6), grid_boxes(2, 3), grid)
+def test_more_attention_stands_out_more_on_any_picture(grid, shade):
+    weights = np.array([np.roll(np.arange(6), step) for step in range(6)]) / 15
+    attention = Attention(0, list("abcdef"), weights, grid_boxes(2, 3), grid)
     for step in range(6):
-        centres = np.asarray(overlay(GREY, attention, step).convert("L"))[30::60, 30::60]
-        assert np.argwhere(centres > 100).tolist() == [list(divmod(step, 3))]
+        centres = change(Image.new("RGB", GREY.size, shade), attention, step)[30::60, 30::60]
+        assert centres.argsort(None).tolist() == weights[step].argsort().tolist()
+        assert centres.min() < 5 and centres.max() > 150
 
 
 def test_the_strongest_box_is_labelled_with_its_class_inside_the_picture(tmp_path):
@@ -37,11 +44,20 @@ def test_the_strongest_box_is_labelled_with_its_class_inside_the_picture(tmp_pat
     assert rows.min() >= 60 and columns.min() < 100
 
 
-def test_the_image_stays_dim_while_the_sentinel_has_the_weight():
+def test_a_picture_has_a_key_even_with_no_attention(tmp_path):
+    attention = Attention(0, [], np.zeros((0, 4)), grid_boxes(2, 2), (2, 2))
+    draw_attention(GREY, attention, tmp_path / "a.png")
+    red, green, _ = np.asarray(Image.open(tmp_path / "a.png"), int).transpose(2, 0, 1)
+    row = (red - green)[(red - green).max(1).argmax()]
+    ramp = row[row > 20]
+    assert len(ramp) > 40 and (np.diff(ramp) > 0).all()
+
+
+def test_the_image_stays_plain_while_the_sentinel_has_the_weight():
     weights = np.array([[1, 0, 0, 0], [0.02, 0, 0, 0]])
     attention = Attention(0, ["dog", "of"], weights, grid_boxes(2, 2), (2, 2))
-    looking, resting = (overlay(GREY, attention, s).convert("L").getpixel((30, 20)) for s in (0, 1))
-    assert looking > 128 > 80 > resting
+    looking, resting = (change(GREY, attention, step)[20, 30] for step in (0, 1))
+    assert looking > 150 > 15 > resting
 
 
 @pytest.mark.parametrize("name", ["sentinel", "saliency"])

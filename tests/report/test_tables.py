@@ -12,7 +12,7 @@ from attncap.config.report import ReportSettings
 from attncap.errors import InputError
 from attncap.metrics.statistics import columns
 from attncap.report.ablation import mark_best
-from attncap.report.outputs import plot_files, table_files
+from attncap.report.outputs import OPTIONAL_PLOTS, plot_files, table_files
 from attncap.report.study import Study
 from attncap.report.table import fixed, points_cell
 from attncap.stages import report
@@ -51,8 +51,8 @@ def test_a_row_is_the_mean_over_seeds_in_the_order_given(tmp_path):
     ]
     keys = "CIDEr", "Bleu_1", "METEOR", "CIDEr_shuffled"
     assert [table["z"][key] for key in keys] == ["0.600000", "0.800000", "", "0.050000"]
-    assert "| 60.0 ±10.0 |" in files["comparison.md"]
-    assert r"& 60.0 $\pm$10.0 &" in files["comparison.tex"]
+    assert "| **60.0 ±10.0** |" in files["comparison.md"]
+    assert r"& \textbf{60.0 $\pm$10.0} &" in files["comparison.tex"]
 
 
 def test_intervals_are_those_of_a_mean(tmp_path):
@@ -190,7 +190,8 @@ def test_any_subset_writes_the_files_that_rules_declare(tmp_path, variants, imag
     files = run(scores, tmp_path)
     report.plots(scores, tmp_path / "plots", SETTINGS)
     assert set(files) == set(table_files(variants, SETTINGS))
-    assert {p.name for p in (tmp_path / "plots").iterdir()} == set(plot_files(variants, SETTINGS))
+    declared = set(plot_files(variants, SETTINGS)) - set(OPTIONAL_PLOTS)
+    assert {p.name for p in (tmp_path / "plots").iterdir()} == declared
     assert ("ablation.md" in files, "pairs.md" in files) == ("c" in variants, "a" in variants)
     assert not any("nan" in text for text in files.values())
 

@@ -3,13 +3,12 @@
 import csv
 import json
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
-from report_samples import grid_boxes, write_score
+from report_samples import compile_latex, grid_boxes, write_score
 
 from attncap.config.report import ReportSettings
 from attncap.data.attention import Attention, save_attention
@@ -78,14 +77,8 @@ def test_in_markdown(folder):
     reason="needs pdflatex and pdftotext",
 )
 def test_in_latex_which_compiles(folder):
-    inputs = [rf"\input{{{path.name}}}\clearpage" for path in sorted(folder.glob("*.tex"))]
-    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-    (folder / "paper.ltx").write_text("\n".join([preamble, *inputs, r"\end{document}"]))
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.ltx"]
-    compiled = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    assert compiled.returncode == 0 and len(inputs) == 6, compiled.stdout
-    assert "Overfull" not in compiled.stdout
-    text = subprocess.check_output(["pdftotext", folder / "paper.pdf", "-"], text=True)
+    assert len(list(folder.glob("*.tex"))) == 7
+    text = compile_latex(folder)
     # The default fonts draw _, ^ and ~ as rules and accents, which are not read back as typed.
     for word in ["<b>", "&amp;", "5%", "$x", "=1+1", "a|b", "*a*", "[a](b)", "\\x{", "--"]:
         assert word in text

@@ -1,5 +1,7 @@
 # Paths, and the slices of the config that each rule depends on.
 
+import contextlib
+import json
 import os
 import functools
 import gc
@@ -9,13 +11,16 @@ import sys
 import time
 from pathlib import Path
 
+from snakemake.exceptions import IncompleteCheckpointException
 from snakemake.settings.types import DeploymentMethod
 
 from attncap.config import digest
 from attncap.config.data import resolve_source
 from attncap.config.experiment import load_experiment
-from attncap.config.files import find_plugins
+from attncap.config.files import as_typed, find_plugins
 from attncap.config.plugins import planning
+from attncap.config.sweeps import as_resolved
+from attncap.config.variants import Outside
 from attncap.data.location import locate
 from attncap.errors import AttncapError
 from attncap.models.store import secure
@@ -39,10 +44,9 @@ ENVIRONMENT = str(ROOT / "envs" / "java.yaml")
 
 try:
     with planning():
-        EXPERIMENT = load_experiment(
-            find_plugins(config, workflow.configfiles) | output_folders(config),
-            ROOT / "workflow" / "presets",
-        )
+        VALUES = as_typed(config, workflow.configfiles, workflow.config_settings.config_args)
+        VALUES = find_plugins(VALUES, workflow.configfiles) | output_folders(VALUES)
+        EXPERIMENT = load_experiment(VALUES, ROOT / "workflow" / "presets")
         STORE = EXPERIMENT.config.work_dir / "store"
         if workflow.is_main_process:
             secure(STORE, EXPERIMENT.config.work_dir / EXPERIMENT.name / "training")
@@ -88,6 +92,7 @@ ATTENTION = WORK / "decoded" / SIDE / f"{RUN}.npz"
 CAPTIONS = RESULTS / "captions" / f"{RUN}.json"
 SCORES = RESULTS / "scores" / f"{RUN}.json"
 CLAIMS = RESULTS / "claims.json"
+SWEEP = CONFIG.results_dir / EXPERIMENT.name / "sweeps" / "{variant}.json"
 REPORT = RESULTS / "pictures" / "report.html"
 
 PLUGINS = shlex.join(["--plugins", *map(str, CONFIG.plugins)])
@@ -98,6 +103,14 @@ ON_CLUSTER = workflow.non_local_exec or workflow.remote_exec
 GPUS = 0 if COMPUTE.device == "cpu" else 1
 MOST_THREADS = 8
 MEMORY_MB = round(1000 * COMPUTE.memory_gb)
+
+POINTS = [point for sweep in EXPERIMENT.sweeps.values() for point in sweep.points]
+OUTSIDE = [name for name, own in EXPERIMENT.variants.items() if isinstance(own, Outside)]
+OWN = [name for name in EXPERIMENT.variants if name not in POINTS + OUTSIDE]
+
+
+def one_of(names):
+    return "|".join(names) or "(?!)"
 
 
 wildcard_constraints:
@@ -121,6 +134,9 @@ def runs_on_disk():
 RUNS = runs_on_disk() if CONFIG.tables_only else EXPERIMENT.runs
 VARIANTS = list(dict.fromkeys(variant for variant, _ in RUNS))
 DEFINED = [variant for variant in VARIANTS if variant in EXPERIMENT.variants]
+SWEPT = [s for s in EXPERIMENT.sweeps if any(s in EXPERIMENT.waits_for[v] for v in DEFINED)]
+SWEPT = [s for s in SWEPT if not CONFIG.tables_only or Path(str(SWEEP).format(variant=s)).exists()]
+TRIED = [point for name in SWEPT for point in EXPERIMENT.sweeps[name].points]
 
 
 def fill(pattern, **wildcards):
@@ -129,6 +145,11 @@ def fill(pattern, **wildcards):
 
 def for_runs(pattern):
     return [fill(pattern, variant=variant, seed=seed) for variant, seed in RUNS]
+
+
+def for_models(pattern):
+    """An outside system has captions and scores, but no model and no attention."""
+    return [fill(pattern, variant=v, seed=seed) for v, seed in RUNS if v not in OUTSIDE]
 
 
 def shards(*feature_sets):
@@ -140,8 +161,29 @@ def shards(*feature_sets):
     ]
 
 
+def settled(variant):
+    """The experiment as this variant sees it. Snakemake first runs the sweeps that it waits for."""
+    if not (names := sorted(EXPERIMENT.waits_for[variant])):
+        return EXPERIMENT
+    return with_winners(*((name, winner(name)) for name in names))
+
+
+def winner(name):
+    if workflow.is_main_process and not CONFIG.tables_only:  # a cluster job comes after it
+        checkpoints.sweep.get(variant=name)
+    path = Path(fill(SWEEP, variant=name))
+    named = json.loads(path.read_bytes())["winner"] if path.exists() else None
+    return named if named in POINTS else None  # tables may be made from another config's results
+
+
+@functools.cache
+def with_winners(*winners):
+    with planning():
+        return load_experiment(VALUES, ROOT / "workflow" / "presets", dict(winners))
+
+
 def trained(wildcards):
-    return EXPERIMENT.trained(wildcards.variant)
+    return settled(wildcards.variant).trained(wildcards.variant)
 
 
 def processes(wildcards):
@@ -150,9 +192,9 @@ def processes(wildcards):
 
 def weights_of(variants, seed):
     """Variants that differ only in decoding share one training."""
-    names = (v if f"{v}.seed{seed}" in KEPT else EXPERIMENT.training_of(v) for v in variants if v)
+    names = (v if f"{v}.seed{seed}" in KEPT else settled(v).training_of(v) for v in variants if v)
     return [
-        fill(START if EXPERIMENT.trained(name).file else TRAINED, variant=name, seed=seed)
+        fill(START if settled(name).trained(name).file else TRAINED, variant=name, seed=seed)
         for name in names
     ]
 
@@ -179,7 +221,7 @@ def model_threads(wildcards):
     if ON_CLUSTER:
         return COMPUTE.threads or MOST_THREADS
     cores = workflow.resource_settings.cores or 1
-    return COMPUTE.threads or max(1, min(MOST_THREADS, cores // len(RUNS)))
+    return COMPUTE.threads or max(1, min(MOST_THREADS, cores // (len(RUNS) + len(TRIED))))
 
 
 def source_settings(wildcards):
@@ -208,9 +250,10 @@ def feature_code(wildcards):
 
 
 def model_code(stage, variant):
-    members = [EXPERIMENT.trained(member) for member in EXPERIMENT.members(variant)]
+    experiment = settled(variant)
+    members = [experiment.trained(member) for member in experiment.members(variant)]
     # A tuned CNN's last stages are part of the model.
-    tuned = (EXPERIMENT.features[own.features].file for own in members if own.tuned_grid)
+    tuned = (experiment.features[own.features].file for own in members if own.tuned_grid)
     return code_digest(stage, None, *(own.recipe.model.file for own in members), *tuned)
 
 
@@ -222,13 +265,16 @@ def data_inputs(wildcards):
     return [ancient(nameable(path)) for path in paths]
 
 
-def table_notes():
+def table_notes(_):
+    if CONFIG.dataset.name != "coco":
+        return []
+    experiments = {variant: settled(variant) for variant in DEFINED}
     overlapping = [
         variant
-        for variant in DEFINED
-        if any(EXPERIMENT.features[s].saw_coco() for s in EXPERIMENT.feature_sets(variant))
+        for variant, own in experiments.items()
+        if any(own.features[s].saw_coco() for s in own.feature_sets(variant))
     ]
-    if CONFIG.dataset.name != "coco" or not overlapping:
+    if not overlapping:
         return []
     return [
         f"The regions of {', '.join(overlapping)} come from a detector trained on COCO train2017, "
@@ -237,21 +283,26 @@ def table_notes():
 
 
 def has_sentinel(variant):
-    # An ensemble shows its first member's attention.
-    model = EXPERIMENT.trained(EXPERIMENT.members(variant)[0]).recipe.model
-    return getattr(model, "sentinel", False)
+    """Whichever point of a sweep wins. An ensemble shows its first member's attention."""
+    points = (p for name in EXPERIMENT.waits_for[variant] for p in EXPERIMENT.sweeps[name].points)
+    firsts = (EXPERIMENT.members(name)[0] for name in [variant, *points])
+    return all(getattr(EXPERIMENT.trained(name).recipe.model, "sentinel", False) for name in firsts)
 
 
 def under(folder, names):
     return [RESULTS / folder / name for name in names]
 
 
-CLAIMED = {"sentinel": any(map(has_sentinel, DEFINED)), "scenes": IS_SCENES}
+CLAIMED = {"sentinel": any(has_sentinel(v) for v in DEFINED if v in OWN), "scenes": IS_SCENES}
 HAS_CLAIMS = any(CLAIMED.values()) and (CLAIMS.exists() or not CONFIG.tables_only)
-TABLES = under("tables", outputs.table_files(VARIANTS, CONFIG.report))
-PLOTS = under("plots", outputs.plot_files(VARIANTS, CONFIG.report))
+SWEEPS = [fill(SWEEP, variant=name) for name in SWEPT]
+SWEEP_TABLES, SWEEP_PLOTS = outputs.sweep_files(SWEPT)
+TABLES = under("tables", outputs.table_files(VARIANTS, CONFIG.report) + SWEEP_TABLES)
+PLOTS = under("plots", outputs.plot_files(VARIANTS, CONFIG.report) + SWEEP_PLOTS)
 CLAIM_TABLES = under("tables", outputs.claim_table_files(**CLAIMED) if HAS_CLAIMS else [])
 CLAIM_PLOTS = under("plots", outputs.claim_plot_files(**CLAIMED) if HAS_CLAIMS else [])
-SUMMARIES = [*TABLES, *PLOTS, *CLAIM_TABLES, *CLAIM_PLOTS]
-OUTDATED = [str(RESULTS / name) for name in outputs.OPTIONAL if RESULTS / name not in SUMMARIES]
-PICTURES = under("pictures", outputs.picture_files(for_runs(ATTENTION)))
+WRITTEN = [*TABLES, *PLOTS, *CLAIM_TABLES, *CLAIM_PLOTS]
+OUTDATED = [str(RESULTS / name) for name in outputs.OPTIONAL if RESULTS / name not in WRITTEN]
+PLOTS = [path for path in PLOTS if path.name not in outputs.OPTIONAL_PLOTS]
+SUMMARIES = [*TABLES, *PLOTS, *CLAIM_TABLES]
+PICTURES = under("pictures", outputs.picture_files(for_models(ATTENTION)))

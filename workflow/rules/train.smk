@@ -49,6 +49,7 @@ rule train:
         device=COMPUTE.device,
         jobs_per_gpu=COMPUTE.jobs_per_gpu,
         cuda_graphs=COMPUTE.cuda_graphs,
+        tensorboard=str(COMPUTE.tensorboard),
         checkpoint_minutes=str(COMPUTE.checkpoint_minutes),
     params:
         recipe=lambda wildcards: trained(wildcards).recipe.model_dump_json(),
@@ -62,6 +63,7 @@ rule train:
         " --word-vectors {input.word_vectors:q}"
         " --code {params.code} --checkpoint-minutes {resources.checkpoint_minutes}"
         " --cuda-graphs {resources.cuda_graphs} --store {params.store:q} --kept {params.kept:q}"
+        " --tensorboard {resources.tensorboard}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
         " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
@@ -69,11 +71,13 @@ rule train:
 rule package:
     """The one file that captions new photos: a model or an ensemble, and how it decodes."""
     input:
-        members=lambda wildcards: weights_of(EXPERIMENT.members(wildcards.variant), wildcards.seed),
+        members=lambda w: weights_of(settled(w.variant).members(w.variant), w.seed),
     output:
         MODEL,
     log:
         LOGS / "package" / f"{RUN}.log",
+    wildcard_constraints:
+        variant=one_of(OWN),
     localrule: True
     conda:
         ENVIRONMENT
@@ -83,7 +87,7 @@ rule package:
         runtime=10,
         gpu=0,
     params:
-        decoding=lambda wildcards: EXPERIMENT.variants[wildcards.variant].decoding.model_dump_json(),
+        decoding=lambda w: settled(w.variant).variants[w.variant].decoding.model_dump_json(),
         store=lambda _: str(STORE),
         code=code_digest("package"),
     shell:

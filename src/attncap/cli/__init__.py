@@ -8,7 +8,7 @@ import click
 
 from attncap.errors import AttncapError
 
-COMMANDS = ("caption", "serve", "run", "inspect", "score", "check", "store")
+COMMANDS = ("caption", "serve", "run", "status", "inspect", "score", "check", "store")
 
 
 class Commands(click.Group):

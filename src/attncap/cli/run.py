@@ -165,18 +165,20 @@ def _with_profile(argument: str, root: Path) -> str:
 
 
 def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list[Path]) -> None:
-    from snakemake.cli import get_argument_parser, parse_config
+    from snakemake.cli import parse_config
 
+    from attncap.cli.snakemake_options import parse_snakemake_options
     from attncap.cli.watch import run_aloud, run_quietly
     from attncap.config.checking import merge
     from attncap.config.experiment import load_experiment
+    from attncap.config.files import as_typed
     from attncap.config.plugins import planning
     from attncap.data.location import locate
     from attncap.util.files import write_text
 
-    options = get_argument_parser().parse_args(arguments)
+    options = parse_snakemake_options(arguments)
     try:
-        values = merge(settings, parse_config(options.config))
+        values = as_typed(merge(settings, parse_config(options.config)), [], options.config or [])
         with planning():
             experiment = load_experiment(values, root / "workflow" / "presets")
         config = experiment.config
@@ -210,7 +212,7 @@ def _made_table(options: Namespace) -> bool:
     """If not, the table on disk may be an earlier run's."""
     others_given = any(getattr(options, name) for name in _NO_WHOLE_RUN)
     targets = {Path(target).name for target in options.targets or ["all"]}
-    return not others_given and bool(targets & {"all", "tables", "comparison.md"})
+    return not others_given and bool(targets & {"all", "tables", "pdf", "comparison.md"})
 
 
 def _show_table(experiment: "Experiment", folder: Path) -> None:

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from attncap.scheduling.locks import LAUNCHER
 from attncap.util.files import NO_ROOM
 
-_JOBS = re.compile(r"^total +(\d+)$|^(\d+) of \d+ steps .* done$")
+_JOBS = re.compile(r"^total +(\d+)$|^(\d+) of (\d+) steps .* done$")
 # A job's own progress bar, or the end of an epoch.
 _ACTIVITY = re.compile(r"^([\w. /-]+: +\d+%|\S+ epoch \d+/\d+)")
 _FAILED_LOG = re.compile(r"^ +log: (.*) \(check log file", re.MULTILINE)
@@ -76,7 +76,8 @@ def run_quietly(command: list[str], log: Path, name: str, folder: Path) -> int:
             for line in lines:
                 if jobs := _JOBS.match(line):
                     bar = _bar(name, int(jobs[1] or 0)) if bar is None else bar
-                    bar.n = int(jobs[2] or bar.n)
+                    # The end of a sweep adds its winner's jobs.
+                    bar.n, bar.total = int(jobs[2] or bar.n), int(jobs[3] or jobs[1])
                 elif (
                     "Warning: " in line and (text := line[line.index("Warning: ") :]) not in warned
                 ):

@@ -13,6 +13,7 @@ from attncap.util.source_code import imported_files, meaning
 EXEMPT = (
     *("__init__.py", "errors.py", "config/*", "data/archives.py", "data/download.py"),
     *("features/hub.py", "util/files.py", "util/progress.py", "models/store.py"),
+    "training/watching.py",
 )
 _STAGES = {"prepare": "data", "extract": "features"}
 

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,7 +27,25 @@ from attncap.config.plugins import load_plugins
 from attncap.config.registry import FAMILIES
 from attncap.config.report import ReportSettings
 from attncap.config.start import UNTOUCHED, with_start
-from attncap.config.variants import Defaults, Ensemble, Entry, Layer, Resolver, Section, Trained
+from attncap.config.sweeps import (
+    Sweep,
+    check_score,
+    plan_sweeps,
+    resolve_points,
+    sweeps_before,
+    with_winners,
+)
+from attncap.config.variants import (
+    Defaults,
+    Ensemble,
+    Entry,
+    Layer,
+    Outside,
+    Resolver,
+    Section,
+    Trained,
+    Variant,
+)
 from attncap.errors import ConfigError
 
 # Below every preset. The published data sets keep the limits that their papers' scores go with.
@@ -46,6 +65,14 @@ class ComputeSettings(Settings):
     memory_gb: PositiveFloat = 4
     training_hours: PositiveFloat = 4
     checkpoint_minutes: NonNegativeFloat = 2
+    tensorboard: bool = False
+
+    @field_validator("tensorboard")
+    @classmethod
+    def _is_installed(cls, wanted: bool) -> bool:
+        if wanted and not find_spec("tensorboard"):
+            raise ValueError("needs the package of that name: pip install tensorboard")
+        return wanted
 
 
 class Preset(Settings):
@@ -94,8 +121,11 @@ class Experiment:
     config: Config
     compute: ComputeSettings
     features: dict[str, FeatureSettings]
-    variants: dict[str, Trained | Ensemble]
+    variants: dict[str, Variant]  # with the sweeps' points last
     metrics: Sequence[MetricSettings] = ()
+    sweeps: dict[str, Sweep] = field(default_factory=dict)
+    # By variant, the sweeps that must end before its settings are known.
+    waits_for: dict[str, frozenset[str]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -110,9 +140,12 @@ class Experiment:
     @property
     def runs(self) -> list[tuple[str, int]]:
         """Each selected variant with each of its seeds, in the tables' order."""
-        config = self.config
-        pairs = ((v, s) for v in config.run for s in config.variants[v].seeds or config.seeds)
-        return list(dict.fromkeys(pairs))
+        return list(dict.fromkeys((v, seed) for v in self.config.run for seed in self.seeds(v)))
+
+    def seeds(self, name: str) -> list[int]:
+        if isinstance(variant := self.variants[name], Outside):
+            return list(variant.files)
+        return self.config.variants[name].seeds or self.config.seeds
 
     def trained(self, name: str) -> Trained:
         variant = self.variants[name]
@@ -120,16 +153,19 @@ class Experiment:
         return variant
 
     def members(self, name: str) -> list[str]:
-        variant = self.variants[name]
+        if isinstance(variant := self.variants[name], Outside):
+            return []
         return variant.members if isinstance(variant, Ensemble) else [name]
 
     def training_of(self, name: str) -> str:
         """The first variant that is trained as this one is. They differ only in decoding."""
-        own = self.trained(name)
+        own, known = self.trained(name), self.waits_for.get(name, frozenset())
         alike = (
             n
             for n, other in self.variants.items()
-            if isinstance(other, Trained) and replace(other, decoding=own.decoding) == own
+            if isinstance(other, Trained)
+            and self.waits_for.get(n, known) <= known
+            and replace(other, decoding=own.decoding) == own
         )
         return next(alike)
 
@@ -138,8 +174,13 @@ class Experiment:
         return list(dict.fromkeys(s for m in members for s in (m.features, m.saliency) if s))
 
 
-def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
-    """`values` is Snakemake's merged config, and `presets` the folder of the presets."""
+def load_experiment(
+    values: Mapping[str, Any], presets: Path, winners: Mapping[str, str] | None = None
+) -> Experiment:
+    """`values` is Snakemake's merged config, and `presets` the folder of the presets.
+
+    `winners` names the best point of each sweep that has ended.
+    """
     config = checked(Config, values)
     load_plugins(config.plugins)
     if config.start:
@@ -151,36 +192,54 @@ def load_experiment(values: Mapping[str, Any], presets: Path) -> Experiment:
     for key in config.defaults.model.keys() - known:
         raise ConfigError(f"defaults.model: no model has a setting '{key}'{suggest(key, known)}")
     own_data = [Layer(_OWN_DATA, {})] if config.dataset.name == "custom" else []
-    resolver = Resolver(
-        [*own_data, *(Layer(own.defaults, own.variants) for own in (preset, config))]
-    )
     compute = merge(preset.compute.model_dump(), config.compute.model_dump(exclude_unset=True))
     features = resolve_feature_sets(preset.features, config.features)
     _check_names(config)
-    variants: dict[str, Trained | Ensemble] = {}
-    for name in config.variants:
+    sweeps = plan_sweeps(config.variants)
+    waits_for = sweeps_before(config.variants, sweeps)
+
+    def resolve(name: str, trying: Mapping[str, str] | None = None) -> Variant:
+        entries = with_winners(config.variants, sweeps, {**(winners or {}), **(trying or {})})
+        layers = [
+            *own_data,
+            Layer(preset.defaults, preset.variants),
+            Layer(config.defaults, entries),
+        ]
+        return _resolve(name, Resolver(layers), features)
+
+    variants: dict[str, Variant] = {}
+    points: dict[str, Variant] = {}
+    # Sweeps come first, so that a bad value is blamed on the one that lists it.
+    for name in [*sweeps, *(own for own in config.variants if own not in sweeps)]:
         try:
-            variants[name] = _resolve(name, resolver, features)
+            if name in sweeps:
+                check_score(name, sweeps[name].by, bool(config.metrics), config.scorer)
+                points |= resolve_points(name, sweeps[name], resolve)
+            variants[name] = variant = resolve(name)
+            if isinstance(variant, Outside) and not config.tables_only:
+                _check_files(name, variant)
         except ConfigError:
-            if name in config.run:
+            if any(name == own or name in waits_for[own] for own in config.run):
                 raise
     return Experiment(
         config,
         checked(ComputeSettings, compute, "compute"),
         features,
-        variants,
+        {name: variants[name] for name in config.variants if name in variants} | points,
         resolve_metrics(config.metrics, OF_MODELS),
+        sweeps,
+        waits_for,
     )
 
 
-def _resolve(name: str, resolver: Resolver, sets: dict[str, FeatureSettings]) -> Trained | Ensemble:
+def _resolve(name: str, resolver: Resolver, sets: dict[str, FeatureSettings]) -> Variant:
     variant = resolver.resolve(name)
     if isinstance(variant, Trained):
         if variant.parent:
             _resolve(variant.parent, resolver, sets)
         add_frozen_stages(name, variant, sets)
         _check_features(name, variant, sets)
-    else:
+    elif isinstance(variant, Ensemble):
         for member in variant.members:
             _resolve(member, resolver, sets)
     return variant
@@ -210,6 +269,7 @@ def _check_names(config: Config) -> None:
     mentions = {
         "run": config.run,
         "report.ablation": [report.ablation.baseline, *report.ablation.rows],
+        "report.names": list(report.names),
         "report.pairs": [name for pair in pairs for name in (pair.variant, pair.against)],
     }
     for where, names in mentions.items():
@@ -219,6 +279,15 @@ def _check_names(config: Config) -> None:
                     f"{where}: unknown variant '{name}'{suggest(name, config.variants)}. "
                     f"The variants are {', '.join(config.variants)}"
                 )
+    for variant, name in report.names.items():
+        if name != variant and name in config.run and name not in report.names:
+            raise ConfigError(f"report.names.{variant}: another variant is called '{name}'")
+
+
+def _check_files(name: str, variant: Outside) -> None:
+    for path in variant.files.values():
+        if not path.is_file():
+            raise ConfigError(f"variants.{name}.predictions: {path}: no such file")
 
 
 def _check_features(name: str, variant: Trained, sets: dict[str, FeatureSettings]) -> None:

@@ -4,11 +4,13 @@ import json
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from datetime import date
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from attncap.config.checking import merge
 from attncap.errors import ConfigError
 from attncap.util.text import read_text
 
@@ -87,13 +89,41 @@ def read_config(path: Path) -> dict[str, Any]:
     return dict(json.loads(json.dumps(values, default=str)))
 
 
+def as_typed(
+    values: dict[str, Any], files: Iterable[str | Path], assignments: Iterable[str]
+) -> dict[str, Any]:
+    """Undo Snakemake's reading of names as numbers, by which `2024_01` is 202401.
+
+    `values` came from `files`, and then from the `assignments` of `--config`.
+    """
+
+    def is_misread(value: Any) -> bool:
+        return isinstance(value, int | float | date) and not isinstance(value, bool)
+
+    def restored(own: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
+        return own | {key: typed[key] for key in typed if is_misread(own.get(key))}
+
+    dataset = values["dataset"] if isinstance(values.get("dataset"), dict) else {}
+    if not any(map(is_misread, [*values.values(), *dataset.values()])):
+        return values
+    typed = merge(*(read_config(Path(file)) for file in files))
+    if dataset:
+        values = values | {"dataset": restored(dataset, typed.get("dataset", {}))}
+    return restored(values, typed | dict(text.partition("=")[::2] for text in assignments))
+
+
 def find_plugins(values: dict[str, Any], files: Iterable[str | Path]) -> dict[str, Any]:
-    """A plugin's path starts at the working folder, or else beside one of the config's files."""
+    """Plugins and predictions lie in the working folder, or else beside a file of the config."""
     folders = [Path(), *(Path(file).parent for file in files)]
 
     def find(name: object) -> str:
         places = (folder / str(name) for folder in folders)
         return str(next((place.absolute() for place in places if place.is_file()), name))
 
+    if isinstance(variants := values.get("variants"), dict):
+        for name, entry in variants.items():
+            if isinstance(entry, dict) and (given := entry.get("predictions")):
+                found = list(map(find, given)) if isinstance(given, list) else find(given)
+                values = merge(values, {"variants": {name: {"predictions": found}}})
     names = values.get("plugins")
     return values | {"plugins": list(map(find, names))} if isinstance(names, list) else values

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from attncap.config.base import Name, Settings
 
@@ -48,6 +48,19 @@ class ReportSettings(Settings):
     pictures: PositiveInt = 3
     gallery: PositiveInt = 12
     notes: list[str] = Field(default_factory=list)
+    names: dict[Name, str] = Field(default_factory=dict)  # what people read, by variant
+    columns: list[str] = Field(default_factory=list)
+
+    @field_validator("names")
+    @classmethod
+    def _tell_variants_apart(cls, names: dict[str, str]) -> dict[str, str]:
+        for variant, name in names.items():
+            if not name.strip() or list(names.values()).count(name) > 1:
+                raise ValueError(f"{variant} needs a name of its own, not '{name}'")
+        return names
+
+    def shown(self, variant: str) -> str:
+        return self.names.get(variant, variant)
 
     def ablation_pairs(self, scored: list[str]) -> list[PairSettings]:
         baseline = self.ablation.baseline

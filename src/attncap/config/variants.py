@@ -1,13 +1,14 @@
 """From a variant's entry in the config to everything that defines it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, field_validator
 
 from attncap.config.base import Name, Settings
-from attncap.config.checking import Model, checked, merge, suggest
+from attncap.config.checking import Model, Written, checked, merge, suggest
 from attncap.config.registry import FAMILIES
 from attncap.config.training import DecodingSettings, FineTuningSettings, Recipe, WordVectorSettings
 from attncap.errors import ConfigError
@@ -42,6 +43,13 @@ class Entry(Sections):
     word_vectors: Section | None = None
     fine_tune: Section | None = None
     seeds: list[NonNegativeInt] | None = Field(default=None, min_length=1)
+    sweep: Section | None = None
+    predictions: list[Path] | None = Field(default=None, min_length=1)
+
+    @field_validator("predictions", mode="before")
+    @classmethod
+    def _one_or_several(cls, files: Any) -> Any:
+        return [files] if isinstance(files, str | Path) else files
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,16 @@ class Ensemble:
     decoding: DecodingSettings
 
 
+@dataclass(frozen=True)
+class Outside:
+    """Another system, known only by its captions."""
+
+    files: dict[int, Path]  # by seed
+
+
+Variant = Trained | Ensemble | Outside
+
+
 class Resolver:
     """Later sources win: within a layer, the defaults and then each entry from the oldest on."""
 
@@ -77,8 +95,10 @@ class Resolver:
         self.layers = layers
         self.entries = layers[-1].entries
 
-    def resolve(self, name: str, waiting: tuple[str, ...] = ()) -> Trained | Ensemble:
+    def resolve(self, name: str, waiting: tuple[str, ...] = ()) -> Variant:
         lineage = self._lineage(name, waiting)
+        if self._last(lineage, "predictions"):
+            return self._outside(name)
         waiting = (*waiting, name)
         members, parent = self._last(lineage, "ensemble"), self._last(lineage, "follows")
         tuning = self._optional(name, lineage, "fine_tune", FineTuningSettings)
@@ -101,49 +121,68 @@ class Resolver:
             return replace(self._from_scratch(name, lineage), file=file)
         return self._from_scratch(name, lineage)
 
+    def _outside(self, name: str) -> Outside:
+        if not (given := self.entries[name].predictions):
+            raise ConfigError(f"variants.{name}.extends: an outside system has no settings")
+        for key in Entry.model_fields:
+            if key != "predictions" and getattr(self.entries[name], key):
+                raise ConfigError(
+                    f"variants.{name}.{key} cannot be set: its captions come from `predictions`, "
+                    "a file for each seed"
+                )
+        files = [path.expanduser() for path in given]
+        if len({path.resolve() for path in files}) < len(files):
+            raise ConfigError(f"variants.{name}.predictions: one file cannot stand for two seeds")
+        return Outside(dict(enumerate(files, 1)))
+
     def _from_scratch(self, name: str, lineage: list[str]) -> Trained:
         where, features = f"variants.{name}", self._last(lineage, "features") or "grid"
-        family = self._merged(lineage, "model").get("family")
+        family = _merged(self._written(lineage, "model")).get("family")
         if not isinstance(family, str) or not FAMILIES.get(family):
             raise ConfigError(
                 f"{where}.model.family: {family!r} is not one of {', '.join(FAMILIES.all())}; "
                 "a variant needs a family (your own goes under `plugins`), "
-                "or one of `extends`, `follows` and `ensemble`"
+                "or one of `extends`, `follows`, `ensemble` and `predictions`"
             )
         vectors = self._optional(name, lineage, "word_vectors", WordVectorSettings)
         sections = {
-            "frozen_words": bool(vectors and vectors.frozen),
-            "model": self._merged(lineage, "model", only=set(FAMILIES[family].model_fields)),
-            "vocabulary": self._merged(lineage, "vocabulary"),
-            "training": self._merged(lineage, "training"),
+            "model": self._written(lineage, "model", only=set(FAMILIES[family].model_fields)),
+            "vocabulary": self._written(lineage, "vocabulary"),
+            "training": self._written(lineage, "training"),
         }
-        recipe = checked(Recipe, sections, where)
+        values = {key: _merged(own) for key, own in sections.items()}
+        frozen = {"frozen_words": bool(vectors and vectors.frozen)}
+        recipe = checked(Recipe, values | frozen, where, sections)
         if recipe.training.objective == "self_critical":
             raise ConfigError(f"{where}: self-critical training needs `follows`, a model to tune")
         maps = self._last(lineage, "saliency") or "saliency"
-        decoding = checked(DecodingSettings, self._merged(lineage, "decoding"), f"{where}.decoding")
+        written = self._written(lineage, "decoding")
+        decoding = checked(DecodingSettings, _merged(written), f"{where}.decoding", {"": written})
         return Trained(
             recipe, features, maps if recipe.model.needs_saliency else None, None, decoding, vectors
         )
 
     def _self_critical(self, name: str, lineage: list[str], parent: str, base: Trained) -> Trained:
+        written = self._written(lineage, "training", defaults="self_critical")
         training = merge(
             base.recipe.training.model_dump(include=KEPT_FROM_PARENT),
             {"objective": "self_critical"},
-            self._merged(lineage, "training", defaults="self_critical"),
+            _merged(written),
         )
-        changes = {"training": training, "fine_tuning": None}
-        recipe = checked(Recipe, base.recipe.model_dump() | changes, f"variants.{name}")
+        values = base.recipe.model_dump() | {"training": training, "fine_tuning": None}
+        recipe = checked(Recipe, values, f"variants.{name}", {"training": written})
         decoding = self._decoding(name, lineage, base)
         return replace(base, recipe=recipe, parent=parent, decoding=decoding, **_NOT_INHERITED)
 
     def _fine_tuned(
         self, name: str, lineage: list[str], parent: str, base: Trained, tuning: FineTuningSettings
     ) -> Trained:
-        own = (entry.training for entry in self._entries(lineage))
-        training = merge(base.recipe.training.model_dump(), *own)
+        own = self._own(lineage, "training")
+        training = merge(base.recipe.training.model_dump(), _merged(own))
         changes = {"training": training, "fine_tuning": tuning if tuning.stages else None}
-        recipe = checked(Recipe, base.recipe.model_dump() | changes, f"variants.{name}")
+        recipe = checked(
+            Recipe, base.recipe.model_dump() | changes, f"variants.{name}", {"training": own}
+        )
         decoding = self._decoding(name, lineage, base)
         child = replace(base, recipe=recipe, parent=parent, decoding=decoding, **_NOT_INHERITED)
         if not tuning.stages:
@@ -162,10 +201,8 @@ class Resolver:
         return replace(child, features=stored, tuned_grid=grid)
 
     def _optional(self, name: str, lineage: list[str], key: str, kind: type[Model]) -> Model | None:
-        given = [
-            own for entry in self._entries(lineage) if (own := getattr(entry, key)) is not None
-        ]
-        return checked(kind, merge(*given), f"variants.{name}.{key}") if given else None
+        own = self._own(lineage, key)
+        return checked(kind, _merged(own), f"variants.{name}.{key}", {"": own}) if own else None
 
     def _ensemble(self, name: str, lineage: list[str], members: list[Trained]) -> Ensemble:
         if len({member.recipe.vocabulary for member in members}) > 1:
@@ -173,14 +210,15 @@ class Resolver:
         return Ensemble(self._last(lineage, "ensemble"), self._decoding(name, lineage, members[0]))
 
     def _decoding(self, name: str, lineage: list[str], base: Trained) -> DecodingSettings:
-        own = (entry.decoding for entry in self._entries(lineage))
-        settings = merge(base.decoding.model_dump(), *own)
-        return checked(DecodingSettings, settings, f"variants.{name}.decoding")
+        own = self._own(lineage, "decoding")
+        settings = merge(base.decoding.model_dump(), _merged(own))
+        return checked(DecodingSettings, settings, f"variants.{name}.decoding", {"": own})
 
     def _trained(self, name: str, waiting: tuple[str, ...]) -> Trained:
         variant = self.resolve(name, waiting)
-        if isinstance(variant, Ensemble):
-            raise ConfigError(f"variants.{waiting[-1]}: '{name}' is an ensemble, not one model")
+        if not isinstance(variant, Trained):
+            kind = "an ensemble" if isinstance(variant, Ensemble) else "an outside system"
+            raise ConfigError(f"variants.{waiting[-1]}: '{name}' is {kind}, not one model")
         return variant
 
     def _lineage(self, name: str, waiting: tuple[str, ...]) -> list[str]:
@@ -193,10 +231,10 @@ class Resolver:
         older = self.entries[name].extends
         return [*(self._lineage(older, (*waiting, name)) if older else []), name]
 
-    def _entries(self, lineage: list[str], layers: list[Layer] | None = None) -> list[Entry]:
+    def _entries(self, lineage: list[str]) -> list[Entry]:
         return [
             layer.entries[name]
-            for layer in layers or self.layers
+            for layer in self.layers
             for name in lineage
             if name in layer.entries
         ]
@@ -205,20 +243,34 @@ class Resolver:
         values = (getattr(entry, key) for entry in reversed(self._entries(lineage)))
         return next((value for value in values if value), None)
 
-    def _merged(
+    def _written(
         self, lineage: list[str], key: str, defaults: str = "", only: set[str] | None = None
-    ) -> Section:
-        sources = []
+    ) -> Written:
+        sources: list[tuple[str, Mapping[str, Any]]] = []
         for layer in self.layers:
             shared = getattr(layer.defaults, defaults or key)
-            sources.append({k: v for k, v in shared.items() if only is None or k in only})
-            sources += [getattr(entry, key) for entry in self._entries(lineage, [layer])]
-        return merge(*sources)
+            reaching = {k: v for k, v in shared.items() if only is None or k in only}
+            sources.append((f"defaults.{defaults or key}", reaching))
+            sources += self._own(lineage, key, [layer])
+        return sources
+
+    def _own(self, lineage: list[str], key: str, layers: list[Layer] | None = None) -> Written:
+        """As `_written`, without the defaults."""
+        return [
+            (f"variants.{name}.{key}", values)
+            for layer in layers or self.layers
+            for name in lineage
+            if (values := getattr(layer.entries.get(name), key, None)) is not None
+        ]
 
     def _refuse(self, lineage: list[str], reason: str, *keys: str) -> None:
         for key in keys:
             if self._last(lineage, key):
                 raise ConfigError(f"variants.{lineage[-1]}.{key} cannot be set: {reason}")
+
+
+def _merged(written: Written) -> Section:
+    return merge(*(values for _, values in written))
 
 
 _INHERITED_KEYS = ("features", "saliency", "model", "vocabulary", "word_vectors")

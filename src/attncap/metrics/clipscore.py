@@ -1,7 +1,5 @@
 """CLIPScore and RefCLIPScore (Hessel et al.), on any dual encoder of transformers."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +13,7 @@ from attncap.config.metrics import MetricSettings
 from attncap.config.registry import PACKAGE, register
 from attncap.errors import InputError
 from attncap.metrics.metric import Column, Metric, References, System
+from attncap.util.digests import digest, file_digest
 from attncap.util.files import atomic_path
 from attncap.util.source_code import meaning
 
@@ -108,13 +107,8 @@ class ClipScore(Metric):
         self.fetch(self.settings)
         files = sorted(filter(Path.is_file, transformers_folder(self.settings.network).iterdir()))
         code = [PACKAGE / "features" / "dual_encoder.py", PACKAGE / "data" / "images.py"]
-        return [*map(_digest, files), *map(meaning, code)]
+        return [*map(file_digest, files), *map(meaning, code)]
 
     def _key(self, items: list[Any]) -> str:
-        contents = [_digest(item) if isinstance(item, Path) else item for item in items]
-        return hashlib.sha256(json.dumps([self._network_key, contents]).encode()).hexdigest()[:24]
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        contents = [file_digest(item) if isinstance(item, Path) else item for item in items]
+        return digest(self._network_key, contents)

@@ -3,37 +3,14 @@
 from dataclasses import replace
 
 from attncap.metrics.statistics import columns
-from attncap.report.comparison import scale_note, score_cell, signature_notes
-from attncap.report.study import ALPHA, JUDGED, VERDICT_METRIC, Contrast, Study, Variant
-from attncap.report.table import (
-    MISSING,
-    Cell,
-    Result,
-    Row,
-    Table,
-    decimals,
-    fixed,
-    interval_cell,
-    points_cell,
-)
+from attncap.report.comparison import column_notes, scale_note, signature_notes
+from attncap.report.layout import chosen_columns, chosen_scores, score_rows
+from attncap.report.study import ALPHA, JUDGED, VERDICT_METRIC, Contrast, Study
+from attncap.report.table import MISSING, Cell, Result, Row, Table, interval_cell, points_cell
 
 TEST_COLUMNS = ("difference", "low", "high", "p", "p_holm", "p_holm_images")
 VERDICT_COLUMNS = ("verdict_images", "verdict_images_and_seeds")
 SIGNS = {"none": "", "images": "†", "images and seeds": "‡"}
-
-
-def mark_best(column: list[Cell], scale: float = 100, highest: bool = True) -> list[Cell]:
-    """Mark the best and second best figures as printed. All that tie share the mark."""
-    printed = [
-        None if c.value is None else float(fixed(scale * c.value, decimals(scale))) for c in column
-    ]
-    best, second, *_ = [*sorted({p for p in printed if p is not None}, reverse=highest), None, None]
-    return [
-        cell
-        if value is None or value not in (best, second)
-        else replace(cell, mark="best" if value == best else "second")
-        for cell, value in zip(column, printed, strict=True)
-    ]
 
 
 def verdicts(contrast: Contrast) -> tuple[str, str]:
@@ -51,12 +28,12 @@ def verdicts(contrast: Contrast) -> tuple[str, str]:
 def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
     tests, resamples, margins = len(contrasts), study.settings.resamples, study.settings.margins
     notes = [
+        "Differences are on the scale of the scores. ‡ Beyond the noise of images and seeds. "
+        "† Beyond that of images alone: these models differ, but training again might not agree.",
         f"Better and worse mean p < {ALPHA} in a paired bootstrap test over images and seeds, "
         f"after Holm's correction for the {tests} comparison{'s' * (tests != 1)} in that column. "
         f"Equivalent means shown, in the same way, to lie within {margins.cider_points:g} CIDEr "
         f"points or {margins.perplexity_percent:g}% of perplexity. Intervals are not corrected.",
-        "Differences are on the scale of the scores. ‡ Beyond the noise of images and seeds. "
-        "† Beyond that of images alone: these models differ, but training again might not agree.",
     ]
     if any(contrast.noise == "images" for contrast in contrasts):
         notes.append(
@@ -65,7 +42,7 @@ def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
         )
     else:
         notes.append("The spread between seeds is pooled over all the variants.")
-    if paired := [contrast.pair.variant for contrast in contrasts if contrast.is_paired]:
+    if paired := [study.settings.shown(c.pair.variant) for c in contrasts if c.is_paired]:
         notes.append(
             f"Each run of {', '.join(paired)} is set against the run that it went on from."
         )
@@ -90,7 +67,9 @@ def _difference_table(title: str, contrasts: list[Contrast], study: Study, again
         interval = interval_cell(found.low, found.high, True, scale)
         return [signed, interval, Cell(contrast.verdicts[metric])]
 
-    metrics = sorted(study.columns, key=lambda metric: metric not in JUDGED)
+    chosen, shown = dict.fromkeys([VERDICT_METRIC, *chosen_scores(study)]), study.settings.shown
+    tested = [metric for metric in chosen if any(metric in c.differences for c in contrasts)]
+    metrics = sorted(tested, key=lambda metric: metric not in JUDGED)
     judging = ["95% interval", "Verdict"]
     headings = (h for m in metrics for h in (study.columns[m].label, *judging * (m in JUDGED)))
     return Table(
@@ -98,8 +77,8 @@ def _difference_table(title: str, contrasts: list[Contrast], study: Study, again
         ["Variant", *["Against"] * against, *headings],
         [
             [
-                Cell(contrast.pair.variant),
-                *[Cell(contrast.pair.against)] * against,
+                Cell(shown(contrast.pair.variant)),
+                *[Cell(shown(contrast.pair.against))] * against,
                 *(cell for metric in metrics for cell in cells(contrast, metric)),
             ]
             for contrast in contrasts
@@ -122,47 +101,27 @@ def _test_columns() -> list[str]:
     return [*VERDICT_COLUMNS, *(f"{m}_{name}" for m in columns() for name in TEST_COLUMNS)]
 
 
-def _cost_cells(variant: Variant) -> list[Cell]:
-    parameters, seconds = variant.score("parameters"), variant.score("seconds")
-    size = MISSING if parameters is None else f"{fixed(parameters / 1e6, 2)} M"
-    if seconds is None:
-        time = MISSING
-    elif seconds < 120:
-        time = f"{fixed(seconds, 0)} s"
-    else:
-        time = (
-            f"{fixed(seconds / 60, 1)} min" if seconds < 7200 else f"{fixed(seconds / 3600, 1)} h"
-        )
-    return [Cell(size, parameters), Cell(time, seconds)]
-
-
 def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
     baseline = study.settings.ablation.baseline
     tested = {contrast.pair.variant: _test_figures(contrast) for contrast in study.ablation}
     variants = [study.variants[name] for name in (baseline, *tested)]
-    marked = [
-        mark_best(
-            [score_cell(v, key, own.scale) for v in variants], own.scale, own.higher_is_better
-        )
-        for key, own in study.columns.items()
-    ]
-    devices = sorted({run.training.get("device", "") for v in variants for run in v.runs} - {""})
+    shown = chosen_columns(study, [*study.columns, "parameters", "training_seconds"])
+    timed = variants if "training_seconds" in shown else []
+    devices = sorted({run.training.get("device", "") for v in timed for run in v.runs} - {""})
     scores = Table(
-        f"Ablations of {baseline} on {dataset_name}",
-        ["Variant", *study.labels, "Parameters", "Training"],
-        [
-            [Cell(variant.name), *cells, *_cost_cells(variant)]
-            for variant, *cells in zip(variants, *marked, strict=True)
-        ],
+        f"Ablations of {study.settings.shown(baseline)} on {dataset_name}",
+        ["Variant", *(column.label for column in shown.values())],
+        score_rows(study, variants, shown, second=True),
         [
             scale_note(study, variants),
             "The best figure is bold and the second best underlined, whatever the noise.",
+            *column_notes(study, variants),
             *([f"Training time is for one seed, on: {'; '.join(devices)}."] if devices else []),
-            *signature_notes(variants),
+            *signature_notes(variants, study.settings.shown),
             *notes,
         ],
     )
-    title = f"Differences from {baseline}"
+    title = f"Differences from {study.settings.shown(baseline)}"
     differences = _difference_table(title, study.ablation, study, against=False)
     figures: list[Row] = []
     for variant in variants:
@@ -189,6 +148,30 @@ def _pairs(name: str, title: str, contrasts: list[Contrast], study: Study) -> Re
 
 def pairs(study: Study, dataset_name: str) -> Result:
     return _pairs("pairs", f"Differences between pairs on {dataset_name}", study.pairs, study)
+
+
+def lead_in_words(study: Study) -> str:
+    """Whether the best CIDEr is ahead of the next by more than the noise."""
+    if not study.leader:
+        return ""
+    (contrast,) = study.leader
+    first, second = map(study.settings.shown, (contrast.pair.variant, contrast.pair.against))
+    found = contrast.differences[VERDICT_METRIC]
+    lead = f"{first} leads {second} by {points_cell(found.value).text} CIDEr points"
+    if contrast.noise == "none":
+        return f"{lead}. One image cannot say whether that is beyond the noise."
+    verdict = {
+        "none": "within the noise",
+        "images": "beyond the noise of images, but "
+        + (
+            "one seed each cannot show that it would hold on training again"
+            if contrast.noise == "images"
+            else "not beyond that of seeds"
+        ),
+        "images and seeds": "beyond the noise of images and seeds",
+    }[contrast.exceeds(VERDICT_METRIC)]
+    interval = interval_cell(found.low, found.high).text
+    return f"{lead} (95% interval {interval}). That is {verdict}."
 
 
 def leader(study: Study, dataset_name: str) -> Result:

@@ -4,14 +4,29 @@ import math
 from pathlib import Path
 from typing import Any
 
-from attncap.report.figures import BLUE, GREY, INK, ORANGE, bar, figure, legend, mark, name_rows
+from attncap.report.figures import (
+    BLUE,
+    GREY,
+    INK,
+    NARROW,
+    ORANGE,
+    bar,
+    figure,
+    legend,
+    mark,
+    name_rows,
+    panels,
+)
 
 
-def _sentinel(variants: dict[str, Any], path: Path) -> None:
-    columns = min(len(variants), 4)
+def _sentinel(variants: dict[str, Any], path: Path, narrow: bool) -> None:
+    path.unlink(missing_ok=True)
+    if not (variants := {name: own for name, own in variants.items() if own["words"]}):
+        return
+    columns = 1 if narrow else min(len(variants), 4)
     rows = math.ceil(len(variants) / columns)
     longest = max(len(measured["words"]) for measured in variants.values())
-    size = max(5.5, 3.2 * columns), 0.7 + rows * (0.9 + 0.19 * longest)
+    size = NARROW if narrow else max(5.5, 3.2 * columns), 0.7 + rows * (0.9 + 0.19 * longest)
     with figure(path, "The sentinel's mean weight for each frequent word", *size) as canvas:
         for place, (variant, measured) in enumerate(variants.items(), 1):
             axes = canvas.add_subplot(rows, columns, place)
@@ -29,9 +44,12 @@ def _shares(
     controls: dict[str, tuple[str, str, str]],
     title: str,
     path: Path,
+    narrow: bool,
 ) -> None:
-    with figure(path, title, 8, 1.4 + 0.3 * len(variants)) as canvas:
-        axes = canvas.subplots()
+    path.unlink(missing_ok=True)
+    if all(measured[key]["value"] is None for measured in variants.values()):
+        return
+    with panels(path, title, 1, 8, len(variants), narrow) as (axes,):
         for row, measured in enumerate(variants.values()):
             if measured[key]["value"] is None:
                 axes.text(1, row, "nothing to count", va="center", color=GREY)
@@ -41,12 +59,10 @@ def _shares(
                 mark(axes, row, measured[control], *look)
         name_rows(axes, list(variants))
         axes.set(xlim=(0, 101), xlabel="%")
-        legend(canvas)
 
 
-def plot_claims(claims: dict[str, Any], folder: Path) -> None:
-    if claims["sentinel"]:
-        _sentinel(claims["sentinel"], folder / "sentinel.png")
+def plot_claims(claims: dict[str, Any], folder: Path, narrow: bool = False) -> None:
+    _sentinel(claims["sentinel"], folder / "sentinel.png", narrow)
     if "grounding" in claims:
         controls = {
             "uniform": ("uniform attention", ORANGE, "D"),
@@ -54,7 +70,8 @@ def plot_claims(claims: dict[str, Any], folder: Path) -> None:
             "ceiling": ("ceiling", GREY, "s"),
         }
         title = "Share of attention inside the named shape"
-        _shares(claims["grounding"], "named", controls, title, folder / "grounding.png")
+        _shares(claims["grounding"], "named", controls, title, folder / "grounding.png", narrow)
         controls = {"chance": ("chance", ORANGE, "D")}
         title = "Share of stated relations that are true"
-        _shares(claims["relations"]["variants"], "share", controls, title, folder / "relations.png")
+        stated = claims["relations"]["variants"]
+        _shares(stated, "share", controls, title, folder / "relations.png", narrow)

@@ -1,5 +1,8 @@
 """The tables of the papers' claims, from the measured claims file alone."""
 
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
@@ -158,7 +161,24 @@ def _relations(relations: dict[str, Any]) -> Result:
     return Result("relations", *_figures(relations["variants"]), [table])
 
 
-def claim_results(claims: dict[str, Any]) -> list[Result]:
+def renamed(claims: dict[str, Any], shown: Callable[[str], str]) -> dict[str, Any]:
+    """The claims, with the variants under the names that people read."""
+    claims = deepcopy(claims)
+    relations = claims.get("relations", {})
+    for holder, key in (claims, "sentinel"), (claims, "grounding"), (relations, "variants"):
+        if key in holder:
+            holder[key] = {shown(variant): own for variant, own in holder[key].items()}
+    if layout := relations.get("layout"):
+        layout |= {side: shown(layout[side]) for side in ("variant", "against")}
+    return claims
+
+
+def claim_results(claims: dict[str, Any], shown: Callable[[str], str] = str) -> list[Result]:
+    both = zip(_results(claims), _results(renamed(claims, shown)), strict=True)
+    return [replace(for_programs, tables=for_people.tables) for for_programs, for_people in both]
+
+
+def _results(claims: dict[str, Any]) -> list[Result]:
     results = []
     if claims["sentinel"]:
         results += [_sentinel(claims["sentinel"]), _sentinel_words(claims["sentinel"])]

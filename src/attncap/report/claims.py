@@ -12,6 +12,7 @@ from attncap.config.report import ClaimSettings, ReportSettings
 from attncap.data.attention import Attention, load_attention
 from attncap.data.dataset import ImageId, load_captions
 from attncap.data.scenes import COLOURS, OUTLINES, WORDINGS, Shape, load_truth, relations
+from attncap.data.tokens import spaced_tokens
 from attncap.errors import InputError
 from attncap.metrics.grounding import share_inside
 from attncap.report.estimates import Mean, estimate, proportion, with_runs
@@ -106,7 +107,7 @@ def measure_grounding(records: list[Attention], truth: Truth, resamples: int) ->
 
 def judge(caption: str, shapes: list[Shape]) -> Iterator[tuple[str, float]]:
     """The outcome of each relation stated between two names, and a random relation's chance."""
-    words = caption.split()
+    words = spaced_tokens(caption).split()  # another system may write capitals and full stops
     names = list(_names(words, shapes))
     for (start, subject), (end, other) in pairwise(names):
         for stated in (word for word in words[start:end] if word in WORDINGS):

@@ -1,13 +1,15 @@
 """The table of every variant's scores beside the published ones, and that of their intervals."""
 
 import csv
+import re
+from collections.abc import Callable
 from importlib.resources import files
 
 from attncap.config.metrics import OF_MODELS
-from attncap.metrics.metric import Column
 from attncap.metrics.statistics import columns
 from attncap.report.control import control_warning
 from attncap.report.estimates import finding
+from attncap.report.layout import SPLITS, chosen_columns, chosen_scores, score_cell, score_rows
 from attncap.report.study import Study, Variant
 from attncap.report.table import (
     MISSING,
@@ -15,44 +17,69 @@ from attncap.report.table import (
     Result,
     Row,
     Table,
-    count_cell,
     interval_cell,
-    points,
     points_cell,
 )
 
-SPLITS = {"train": "training", "val": "validation", "test": "test"}
+WHY_EMPTY = {
+    "perplexity": "Perplexity is empty for a self-critical model, another vocabulary or an outside "
+    "system.",
+    "METEOR": "METEOR is empty where the fast scorer ran: it needs the official one, and Java.",
+}
+SHUFFLED_NOTE = (
+    "Shuffled is the CIDEr of the same captions against other images' references. A model that "
+    "ignores the image shows no gap."
+)
 XU_NOTE = (
     "The BLEU of Xu et al. is generally understood to have no brevity penalty, so it is not the "
     "official scorer's and can read higher."
 )
 
 
-def score_cell(variant: Variant, key: str, scale: float = 100) -> Cell:
-    score, spread = variant.score(key), variant.spread(key)
-    if score is None:
-        return Cell(MISSING)
-    shown = (points(value, scale=scale) for value in (score, spread) if value is not None)
-    return Cell(" ±".join(shown), score)
-
-
 def scale_note(study: Study, variants: list[Variant]) -> str:
     images = f"{study.images:,} {SPLITS[study.split]} image{'s' * (study.images != 1)}"
-    note = f"Scores are times 100, on {images}. B-n is BLEU-n."
-    for column in study.columns.values():
+    note, shown = f"Scores are times 100, on {images}.", chosen_scores(study)
+    if any(key.startswith("Bleu") for key in shown):
+        note += " B-n is BLEU-n."
+    for column in shown.values():
         if column.scale != 100:
             scale = "not scaled" if column.scale == 1 else f"times {column.scale:g}"
             note += f" {column.label} is {scale}."
-    if "perplexity" in study.columns and any(v.score("perplexity") is None for v in variants):
-        note += " Perplexity is empty for a self-critical model, and for another vocabulary."
     if any(len(variant.runs) > 1 for variant in variants):
         note += " With several seeds, a score is their mean ± their standard deviation."
-    if any(variant.score("METEOR") is None for variant in variants):
-        note += " METEOR is empty where the fast scorer ran: it needs the official one, and Java."
     return note
 
 
-def signature_notes(variants: list[Variant]) -> list[str]:
+def column_notes(study: Study, variants: list[Variant]) -> list[str]:
+    """What a reader must know of single columns."""
+    shown, notes = chosen_scores(study), []
+    for key, why in WHY_EMPTY.items():
+        if key in shown and any(variant.score(key) is None for variant in variants):
+            notes.append(why)
+    if "novel" in shown:
+        notes.append("Novel is the share of captions that are not in the training split.")
+    judged = [study.settings.shown(v.name) for v in variants if _judges_itself(v.runs[0].signature)]
+    if judged and shown.keys() & {"CLIPScore", "RefCLIPScore"}:
+        notes.append(
+            f"CLIPScore judges {', '.join(judged)} by the model's own backbone, or by a network "
+            "of the same kind and size, which may favour it."
+        )
+    return notes
+
+
+def _judges_itself(signature: str) -> bool:
+    fields = dict(part.strip().partition(":")[::2] for part in signature.split("|"))
+    judge, networks = fields.get("clipscore"), re.split(r"[+/@(]", fields.get("features", ""))
+    return bool(judge) and _backbone(str(judge).partition("@")[0]) in map(_backbone, networks)
+
+
+def _backbone(network: str) -> frozenset[str]:
+    """timm's vit_base_patch32_clip_224.openai is the hub's clip-vit-base-patch32."""
+    parts = set(re.findall(r"siglip|clip|base|large|huge|giant|so400m|patch\d+", network.lower()))
+    return frozenset(parts if len(parts) >= 3 else [network])
+
+
+def signature_notes(variants: list[Variant], shown: Callable[[str], str] = str) -> list[str]:
     """What all signatures share, once; then what sets each group of variants apart."""
     runs = [
         (variant, run, [part.strip() for part in run.signature.split("|")])
@@ -63,7 +90,7 @@ def signature_notes(variants: list[Variant]) -> list[str]:
     groups: dict[str, dict[str, None]] = {}
     for variant, run, parts in runs:
         alike = all(other.signature == run.signature for other in variant.runs)
-        name = variant.name if alike else f"{variant.name} (seed {run.seed})"
+        name = shown(variant.name) + ("" if alike else f" (seed {run.seed})")
         groups.setdefault("; ".join(p for p in parts if p not in shared), {})[name] = None
     return [
         *([f"Signature: {'; '.join(shared)}."] if shared else []),
@@ -75,11 +102,11 @@ def _published(dataset_name: str, keys: list[str]) -> tuple[list[list[Cell]], li
     """The data set's published rows, with their figures as printed, and their notes."""
     lines = files("attncap.report").joinpath("published.csv").read_text("utf-8").splitlines()
     entries = [entry for entry in csv.DictReader(lines) if entry["dataset"] == dataset_name]
+    entries = [entry for entry in entries if any(map(entry.get, keys))]
     sources = list(dict.fromkeys(entry["source"] for entry in entries))
     rows = [
         [
             Cell(f"{entry['label']} (published {'abcdefgh'[sources.index(entry['source'])]})"),
-            Cell(MISSING),
             *(
                 Cell(entry[k], float(entry[k]) / 100) if entry.get(k) else Cell(MISSING)
                 for k in keys
@@ -103,9 +130,8 @@ def _grounding(study: Study) -> list[Table]:
             *shares, recall = (score_cell(variant, key) for key in keys)
             interval = interval_cell(gain.low, gain.high, signed=True)
             claim = Cell(finding({"low": gain.low, "high": gain.high, "seeds": len(variant.runs)}))
-            rows.append(
-                [Cell(name), *shares, points_cell(gain.value, True), interval, claim, recall]
-            )
+            label = Cell(study.settings.shown(name))
+            rows.append([label, *shares, points_cell(gain.value, True), interval, claim, recall])
     header = ["Variant", "Grounding", "Uniform", "Other phrases", "Gain", "95% interval", "Claim"]
     notes = [
         "The share of attention inside people's boxes for a phrase of a reference, at its best "
@@ -121,32 +147,24 @@ def _grounding(study: Study) -> list[Table]:
 
 
 def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
-    variants, shown = (
-        list(study.variants.values()),
-        study.columns | {"CIDEr_shuffled": Column("Shuffled")},
-    )
+    variants, measured = list(study.variants.values()), [*study.columns, "CIDEr_shuffled"]
+    shown = chosen_columns(study, ["seeds", *measured])
     # The papers report on test images, so their rows do not belong beside any other split.
     published, published_notes = (
         _published(dataset_name, list(shown)) if study.split == "test" else ([], [])
     )
     table = Table(
         f"Scores on {dataset_name}",
-        ["Variant", "Seeds", *(column.label for column in shown.values())],
-        [
-            [
-                Cell(v.name),
-                count_cell(len(v.runs)),
-                *(score_cell(v, k, c.scale) for k, c in shown.items()),
-            ]
-            for v in variants
-        ],
+        ["Variant", *(column.label for column in shown.values())],
+        score_rows(study, variants, shown),
         [
             scale_note(study, variants),
-            "Shuffled is the CIDEr of the same captions against other images' references. A model "
-            "that ignores the image shows no gap.",
+            *["The best measured figure is bold, whatever the noise."] * (len(variants) > 1),
+            *column_notes(study, variants),
+            *[SHUFFLED_NOTE] * ("CIDEr_shuffled" in shown),
             *control_warning(study),
             *published_notes,
-            *signature_notes(variants),
+            *signature_notes(variants, study.settings.shown),
             *notes,
         ],
         published,
@@ -154,7 +172,7 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
     figures: list[Row] = [
         {
             "variant": v.name,
-            **{key: v.score(key) for key in [*shown, *study.controls]},
+            **{key: v.score(key) for key in [*measured, *study.controls]},
             "seeds": len(v.runs),
         }
         for v in variants
@@ -169,21 +187,25 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
 
 def interval_table(study: Study) -> Result:
     figures, rows = [], []
+    # Some scores have no interval, whatever the images.
+    drawn = {key for found in study.intervals.values() for key in found}
+    shown = {k: c for k, c in chosen_scores(study).items() if k in drawn or not drawn}
     for name, found in study.intervals.items():
         figure: Row = {"variant": name}
-        row = [Cell(name)]
+        cells = {}
         for metric, column in study.columns.items():
             variant, interval = study.variants[name], found.get(metric)
             low, high = (interval.low, interval.high) if interval else (None, None)
             figure[metric], figure[f"{metric}_sd"] = variant.score(metric), variant.spread(metric)
             figure[f"{metric}_low"], figure[f"{metric}_high"] = low, high
-            row.append(interval_cell(low, high, scale=column.scale))
+            cells[metric] = interval_cell(low, high, scale=column.scale)
         figures.append(figure)
-        rows.append(row)
+        rows.append([Cell(study.settings.shown(name)), *(cells[metric] for metric in shown)])
     note = (
-        f"Times 100, from {study.settings.resamples:,} bootstrap resamples of the "
+        f"On the scale of the scores, from {study.settings.resamples:,} bootstrap resamples of the "
         f"{SPLITS[study.split]} images, for the mean over seeds. These intervals leave out the "
         "noise between seeds. Two that overlap can still differ in a paired test."
     )
-    table = Table("95% intervals of the scores", ["Variant", *study.labels], rows, [note])
+    header = ["Variant", *(column.label for column in shown.values())]
+    table = Table("95% intervals of the scores", header, rows, [note])
     return Result("intervals", [], figures, [table])

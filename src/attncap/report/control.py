@@ -6,7 +6,7 @@ from attncap.report.study import VERDICT_METRIC, Study
 def control_warning(study: Study) -> list[str]:
     """None, or one for all the variants whose 95% interval of CIDEr reaches down to Shuffled."""
     blind = [
-        name
+        study.settings.shown(name)
         for name, variant in study.variants.items()
         if (interval := study.intervals[name].get(VERDICT_METRIC))
         and (shuffled := variant.score("CIDEr_shuffled")) is not None

@@ -1,5 +1,6 @@
 """The look that all plots share. A plot does not depend on the user's matplotlibrc or the date."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from attncap.util.files import atomic_path
 
 # Told apart with any common colour blindness.
 BLUE, ORANGE, GREY, INK = "#2f6fad", "#d9730d", "#9aa3ad", "#1f2933"
+NARROW = 3.6  # inches: on a phone, its letters are then as large as the page's
 
 STYLE = {
     "text.parse_math": False,  # a $ in a word is a $
@@ -35,15 +37,32 @@ STYLE = {
 @contextmanager
 def figure(path: Path, title: str, width: float, height: float) -> Iterator[Figure]:
     with matplotlib.style.context(["default", STYLE]), atomic_path(path) as temporary:
-        canvas = Figure(figsize=(width, height))
-        canvas.suptitle(title)
+        lines = [
+            part for line in title.split("\n") for part in textwrap.wrap(line, int(11 * width))
+        ]
+        canvas = Figure(figsize=(width, height + 0.2 * (len(lines) - 1)))
+        canvas.suptitle("\n".join(lines))
         yield canvas
         canvas.savefig(temporary, format="png", dpi=130, metadata={"Software": None})
 
 
+@contextmanager
+def panels(
+    path: Path, title: str, count: int, width: float, rows: int, narrow: bool
+) -> Iterator[list[Axes]]:
+    """Panels with the same named rows: side by side, or for a phone one under another."""
+    size = (NARROW, 0.9 + count * (0.6 + 0.34 * rows)) if narrow else (width, 1.4 + 0.32 * rows)
+    with figure(path, title, *size) as canvas:
+        shape = (count, 1) if narrow else (1, count)
+        made = canvas.subplots(*shape, sharey=True, squeeze=False, gridspec_kw={"wspace": 0.06})
+        yield list(made.flat)
+        legend(canvas)
+
+
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """Label one row for each name, from the top down."""
-    axes.set_yticks(range(len(names)), [one_line(name) for name in names])
+    letters = 24 if axes.figure.bbox.width <= NARROW * axes.figure.dpi else 48
+    axes.set_yticks(range(len(names)), [textwrap.fill(one_line(name), letters) for name in names])
     for label in axes.get_yticklabels():
         label.set_fontfamily(font_families(label.get_text()))
     axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
@@ -58,9 +77,8 @@ def legend(canvas: Figure) -> None:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))
     if entries:
-        canvas.legend(
-            handles=list(entries.values()), loc="outside lower center", ncols=len(entries)
-        )
+        across = len(entries) if canvas.get_figwidth() > NARROW else 2
+        canvas.legend(handles=list(entries.values()), loc="outside lower center", ncols=across)
 
 
 def bar(axes: Axes, row: int, value: float, low: float | None, high: float | None) -> None:

@@ -8,6 +8,8 @@ from attncap.config.report import ReportSettings
 from attncap.errors import InputError
 
 TABLE_FORMATS = ("csv", "md", "tex")
+# Only the figures tell whether these have anything to show, so no rule declares them.
+OPTIONAL_PLOTS = ("learning_curves.png", "sentinel.png", "grounding.png", "relations.png")
 
 
 def _in_every_format(names: list[str]) -> list[str]:
@@ -34,6 +36,12 @@ def table_files(variants: list[str], settings: ReportSettings) -> list[str]:
 def plot_files(variants: list[str], settings: ReportSettings) -> list[str]:
     tested = settings.ablation_pairs(variants) or settings.further_pairs(variants)
     return ["scores.png", "learning_curves.png", *(["differences.png"] if tested else [])]
+
+
+def sweep_files(variants: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The tables and the plots of these variants' sweeps."""
+    names = [f"sweep_{variant}" for variant in variants]
+    return _in_every_format(names), [f"{name}.png" for name in names]
 
 
 def claim_table_files(sentinel: bool, scenes: bool) -> list[str]:

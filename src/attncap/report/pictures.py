@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import regex
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from attncap.data.attention import Attention
 from attncap.report.fonts import default_font, font_runs
@@ -18,13 +18,15 @@ from attncap.util.files import atomic_path
 
 PANEL, GAP, LINE, COLUMNS = 176, 12, 21, 7
 INK, MUTED, RULE, ACCENT = "#1f2933", "#5f6b78", "#dde1e6", "#d9730d"
-# Red, green, blue and opacity from no attention to the most: dark where the model does not look.
-HEAT = [(10, 12, 45, 165), (135, 30, 110, 145), (245, 110, 30, 120), (255, 235, 90, 90)]
+# Red, green, blue and opacity from no attention to the most. One colour over a faded picture
+# stands out the more, the more there is of it, on light and dark pictures alike.
+HEAT = [(255, 0, 120, 0), (255, 0, 120, 175)]
+SATURATION = 0.35
 BOXES_SHOWN = 3
 
 
 def heat_levels(attention: Attention) -> np.ndarray:
-    """Weights as shares of each word's peak: [T, S]. Thinly spread weights stay dim."""
+    """Weights as shares of each word's peak: [T, S]. Thinly spread weights stay faint."""
     twice_uniform = 2 / max(len(attention.boxes), 2)
     return attention.weights / attention.weights.max(1, keepdims=True, initial=twice_uniform)
 
@@ -81,6 +83,22 @@ def _fit(image: Image.Image, side: int) -> Image.Image:
     return image.convert("RGB").resize(size, Image.Resampling.LANCZOS)
 
 
+def _tinted(image: Image.Image, heat: np.ndarray) -> Image.Image:
+    stops = np.linspace(0, 1, len(HEAT))
+    tint = np.stack([np.interp(heat, stops, channel) for channel in np.transpose(HEAT)], -1)
+    faded = ImageEnhance.Color(image.convert("RGB")).enhance(SATURATION).convert("RGBA")
+    return Image.alpha_composite(faded, Image.fromarray(tint.astype(np.uint8)))
+
+
+def _key() -> Image.Image:
+    key = Image.new("RGB", (PANEL, 17), "white")
+    ramp = np.tile(np.linspace(0, 1, PANEL - 112), (8, 1))
+    key.paste(_tinted(Image.new("RGB", ramp.shape[::-1], RULE), ramp), (26, 5))
+    for left, text in (0, "less"), (PANEL - 82, "more attention"):
+        ImageDraw.Draw(key).text((left, 2), text, MUTED, _font(11))
+    return key
+
+
 def overlay(image: Image.Image, attention: Attention, step: int) -> Image.Image:
     """The image under one word's attention: a heat map for a grid, boxes for regions."""
     levels, weights = heat_levels(attention)[step], attention.weights[step]
@@ -95,9 +113,7 @@ def overlay(image: Image.Image, attention: Attention, step: int) -> Image.Image:
         for slot in np.argsort(levels):
             left, top, right, bottom = boxes[slot]
             heat[top:bottom, left:right] = levels[slot]
-    stops = np.linspace(0, 1, len(HEAT))
-    tint = np.stack([np.interp(heat, stops, channel) for channel in np.transpose(HEAT)], -1)
-    shown = Image.alpha_composite(image.convert("RGBA"), Image.fromarray(tint.astype(np.uint8)))
+    shown = _tinted(image, heat)
     if not attention.grid:
         pen = ImageDraw.Draw(shown)
         strongest = np.argsort(-levels, kind="stable")[:BOXES_SHOWN]
@@ -128,7 +144,7 @@ def _gauge(name: str, weight: float) -> Image.Image:
 
 def _word_by_word(image: Image.Image, attention: Attention) -> Image.Image:
     small = _fit(image, PANEL)
-    panels = [_join([_text("image", PANEL, MUTED), small])]
+    panels = [_join([_text("image", PANEL, MUTED), small, _key()])]
     for step, word in enumerate(attention.words):
         gauges = [_gauge(name, float(values[step])) for name, values in attention.extras.items()]
         heading = _text(word, PANEL, bold=True)

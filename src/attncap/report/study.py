@@ -140,7 +140,6 @@ class Study:
         every = {key: known.get(key, Column(key)) for key in scored}
         self.columns = {key: own for key, own in every.items() if not own.is_control}
         self.controls = {key: own for key, own in every.items() if own.is_control}
-        self.labels = [column.label for column in self.columns.values()]
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:

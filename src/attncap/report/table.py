@@ -3,13 +3,15 @@
 import csv
 import io
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Literal
 
 from attncap.util.files import write_text
 
 MISSING = "–"
+NOTES_IN_A_FLOAT = 300  # characters
 Row = dict[str, str | int | float | None]
 
 
@@ -29,6 +31,7 @@ class Table:
     rows: list[list[Cell]]
     notes: list[str] = field(default_factory=list)
     published: list[list[Cell]] = field(default_factory=list)  # set apart, under the rows
+    label: str = ""  # for LaTeX's \ref
 
     @property
     def numeric(self) -> list[bool]:
@@ -63,13 +66,15 @@ def fixed(value: float, places: int, signed: bool = False) -> str:
     return f"{rounded:{'+' if signed and rounded else ''}.{places}f}"
 
 
-def decimals(scale: float) -> int:
-    return 1 if scale >= 100 else 2
+def decimals(scale: float, places: int | None = None) -> int:
+    return (1 if scale >= 100 else 2) if places is None else places
 
 
-def points(share: float, signed: bool = False, scale: float = 100) -> str:
+def points(
+    share: float, signed: bool = False, scale: float = 100, places: int | None = None
+) -> str:
     """A figure of the 0-1 scale as papers print it."""
-    return fixed(scale * share, decimals(scale), signed).replace("-", "−")
+    return fixed(scale * share, decimals(scale, places), signed).replace("-", "−")
 
 
 def points_cell(share: float | None, signed: bool = False, scale: float = 100) -> Cell:
@@ -86,6 +91,21 @@ def interval_cell(
 
 def count_cell(count: int) -> Cell:
     return Cell(f"{count:,}", count)
+
+
+def mark_best(
+    column: list[Cell], scale: float = 100, highest: bool = True, places: int | None = None
+) -> list[Cell]:
+    """Mark the best and second best figures as printed. All that tie share the mark."""
+    places = decimals(scale, places)
+    printed = [None if c.value is None else float(fixed(scale * c.value, places)) for c in column]
+    best, second, *_ = [*sorted({p for p in printed if p is not None}, reverse=highest), None, None]
+    return [
+        cell
+        if value is None or value not in (best, second)
+        else replace(cell, mark="best" if value == best else "second")
+        for cell, value in zip(column, printed, strict=True)
+    ]
 
 
 def _csv_field(value: str | int | float | None) -> str:
@@ -145,6 +165,7 @@ _LATEX = str.maketrans(
         "±": r"$\pm$",
         "−": "$-$",
         "–": r"\textendash{}",
+        "—": r"\textemdash{}",
         "×": r"$\times$",
         "†": r"$^\dagger$",
         "‡": r"$^\ddagger$",
@@ -163,11 +184,17 @@ def to_latex(table: Table) -> str:
         return " & ".join(marks[cell.mark].format(_latex_text(cell.text)) for cell in row) + r" \\"
 
     alignment = "".join("r" if numeric else "l" for numeric in table.numeric)
+    # A float cannot break across pages, so the notes that do not fit in it follow it as text.
+    fitting = sum(length <= NOTES_IN_A_FLOAT for length in accumulate(map(len, table.notes)))
+    notes = list(map(_latex_text, table.notes))
+    which = rf"Table~\ref{{{table.label}}}" if table.label else "the table"
+    after = [rf"{{\footnotesize\raggedright\noindent Notes to {which}.", *notes[fitting:], r"\par}"]
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}.",
         r"\begin{table*}",
         r"\centering\small",
         rf"\caption{{{_latex_text(table.title)}}}",
+        *[rf"\label{{{table.label}}}"] * bool(table.label),
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
@@ -178,7 +205,8 @@ def to_latex(table: Table) -> str:
         r"\bottomrule",
         r"\end{tabular}}",
         r"\par\smallskip\raggedright\footnotesize",
-        *(_latex_text(note) + r"\par" for note in table.notes),
+        *(note + r"\par" for note in notes[:fitting]),
         r"\end{table*}",
+        *(["", *after] if notes[fitting:] else []),
     ]
     return "\n".join(lines) + "\n"

@@ -1,30 +1,54 @@
 """Tables, plots, pictures and the HTML report. `attncap.report.outputs` names their files."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from attncap.config.report import ReportSettings
-from attncap.data.dataset import Dataset
+from attncap.data.dataset import Dataset, Split
 from attncap.report import ablation, comparison
-from attncap.report.claim_tables import claim_results
+from attncap.report.claim_tables import claim_results, renamed
 from attncap.report.claims import load_claims, measure
 from attncap.report.control import control_warning
 from attncap.report.gallery import choose_exhibits
-from attncap.report.outputs import by_variant
+from attncap.report.layout import titled
+from attncap.report.outputs import by_variant, claim_plot_files
+from attncap.report.pdf import compile_tables
 from attncap.report.study import Study
+from attncap.report.sweeps import Outcome, sweep_note, sweep_table
 from attncap.report.table import Result
+from attncap.util.digests import note
 from attncap.util.files import write_json, write_text
 
 
-def _score_results(study: Study, dataset_name: str, notes: list[str] | None) -> list[Result]:
-    notes = list(dict.fromkeys([*study.settings.notes, *(notes or [])]))
-    return [
+def _score_results(
+    study: Study, dataset_name: str, notes: list[str] | None, experiment: str, sweeps: list[Outcome]
+) -> list[Result]:
+    name, shown = experiment or dataset_name, study.settings.shown
+    tuned = [sweep_note(sweep, shown, study.split) for sweep in sweeps]
+    notes = list(dict.fromkeys([*tuned, *study.settings.notes, *(notes or [])]))
+    results = [
         comparison.comparison(study, dataset_name, notes),
         comparison.interval_table(study),
         *([ablation.ablation(study, dataset_name, notes)] if study.ablation else []),
         *([ablation.leader(study, dataset_name)] if study.leader else []),
         *([ablation.pairs(study, dataset_name)] if study.pairs else []),
     ]
+    return [
+        *(titled(result, name, study.split) for result in results),
+        *(titled(sweep_table(sweep, shown), name, "val") for sweep in sweeps),
+    ]
+
+
+def _outcomes(paths: list[Path] | None) -> list[Outcome]:
+    return [Outcome.load(path) for path in paths or []]
+
+
+def _remove_sweeps(folder: Path) -> None:
+    """That of a sweep which the experiment no longer has would pass for current."""
+    for path in folder.glob("sweep_*.*"):
+        path.unlink()
 
 
 def tables(
@@ -33,21 +57,34 @@ def tables(
     dataset_name: str,
     settings: ReportSettings,
     notes: list[str] | None = None,
+    experiment: str = "",
+    sweeps: list[Path] | None = None,
 ) -> None:
     """Write the score tables into the folder `output`, from score files alone."""
     study = Study(scores, settings)
     for text in control_warning(study):
         logging.getLogger(__name__).warning(text)
-    for result in _score_results(study, dataset_name, notes):
+    _remove_sweeps(output)
+    for result in _score_results(study, dataset_name, notes, experiment, _outcomes(sweeps)):
         result.write(output)
     write_text(output / "runs.csv", study.runs.to_csv(index=False, lineterminator="\n"))
 
 
-def plots(scores: list[Path], output: Path, settings: ReportSettings) -> None:
+def pdf(tables: list[Path], output: Path) -> None:
+    """Compile these LaTeX tables into one file."""
+    compile_tables(tables, output)
+
+
+def plots(
+    scores: list[Path], output: Path, settings: ReportSettings, sweeps: list[Path] | None = None
+) -> None:
     """Write the score plots into the folder `output`, from score files alone."""
-    from attncap.report.plots import plot_scores
+    from attncap.report.plots import plot_scores, plot_sweeps
 
     plot_scores(Study(scores, settings), output)
+    _remove_sweeps(output)
+    plot_sweeps(_outcomes(sweeps), settings.shown, output)
+    note(output / "learning_curves.png")  # no rule declares it, so the stamp must know of it
 
 
 def measure_claims(
@@ -61,15 +98,24 @@ def measure_claims(
     write_json(output, measure(attention, captions, truth, settings), indent=1)
 
 
-def claims(measured: Path, tables: Path, plots: Path) -> None:
+def claims(
+    measured: Path,
+    tables: Path,
+    plots: Path,
+    settings: ReportSettings | None = None,
+    experiment: str = "",
+    split: Split = "test",
+) -> None:
     """Write the claims' tables and plots into those folders, from the measured file alone."""
-    stored = load_claims(measured)
-    if results := claim_results(stored):
+    stored, shown = load_claims(measured), (settings or ReportSettings()).shown
+    if results := claim_results(stored, shown):
         from attncap.report.claim_plots import plot_claims
 
         for result in results:
-            result.write(tables)
-        plot_claims(stored, plots)
+            titled(result, experiment, split).write(tables)
+        plot_claims(renamed(stored, shown), plots)
+        for name in claim_plot_files(bool(stored["sentinel"]), "grounding" in stored):
+            note(plots / name)
 
 
 def pictures(
@@ -84,7 +130,11 @@ def pictures(
 
     count = max(settings.pictures, settings.gallery)
     exhibits = choose_exhibits(Dataset.load(dataset), captions, attention, count)
-    draw_sheet(exhibits[: settings.gallery], output / "captions.png")
+    named = [
+        replace(own, captions={settings.shown(v): text for v, text in own.captions.items()})
+        for own in exhibits[: settings.gallery]
+    ]
+    draw_sheet(named, output / "captions.png")
     for outdated in (output / "attention").glob("*.png"):
         outdated.unlink()
     for variant in by_variant(attention):
@@ -102,12 +152,34 @@ def html(
     settings: ReportSettings,
     measured: Path | None = None,
     notes: list[str] | None = None,
+    experiment: str = "",
+    sweeps: list[Path] | None = None,
 ) -> None:
     """Write the whole report as one HTML file that needs no network."""
+    from attncap.report.claim_plots import plot_claims
     from attncap.report.page import render_page
+    from attncap.report.plots import plot_scores, plot_sweeps
+    from attncap.report.ranking import rank_images
 
     data, study = Dataset.load(dataset), Study(scores, settings)
-    results = _score_results(study, data.name, notes)
-    claimed = claim_results(load_claims(measured)) if measured else []
+    experiment = experiment or data.name
+    outcomes = _outcomes(sweeps)
+    results = _score_results(study, data.name, notes, experiment, outcomes)
+    stored = load_claims(measured) if measured else {"sentinel": {}}
+    claimed = [
+        titled(own, experiment, study.split) for own in claim_results(stored, settings.shown)
+    ]
     exhibits = choose_exhibits(data, captions, attention, settings.gallery)
-    write_text(output, render_page(data.name, study, results, claimed, plots, exhibits))
+    ranking = rank_images(data, study, captions)
+    with TemporaryDirectory() as folder:
+        plot_scores(study, Path(folder), narrow=True)
+        plot_claims(renamed(stored, settings.shown), Path(folder), narrow=True)
+        plot_sweeps(outcomes, settings.shown, Path(folder), narrow=True)
+        narrow = sorted(Path(folder).iterdir())
+        # No rule can name the plots that are drawn only when there is something to show.
+        beside = [path.with_name(own.name) for path in plots[:1] for own in narrow]
+        plots = [*plots, *filter(Path.is_file, map(note, beside))]
+        page = render_page(
+            data.name, study, results, claimed, plots, exhibits, ranking, narrow, experiment
+        )
+    write_text(output, page)

@@ -53,8 +53,19 @@ def score(
     photos = [data.image_path(example) for example in examples]
     metrics = metrics or resolve_metrics(from_model.keys())
     seen = [text for e in data.split("train") for text in (*e.references, *e.tokenised)]
-    given, kind = (references, [texts], fast, metrics, photos, run.parent), data.tokens.kind
-    (result,) = evaluate(*given, from_model, kind=kind, training=seen, device=device)
+    kind = data.tokens.kind
+    (result,) = evaluate(
+        references,
+        [texts],
+        fast,
+        metrics,
+        photos,
+        run.parent,
+        from_model,
+        kind=kind,
+        training=seen,
+        device=device,
+    )
     signed = signature(
         references, fast, {"split": split, **metric_details(metrics), **details}, kind
     )

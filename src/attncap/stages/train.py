@@ -1,6 +1,7 @@
 """Training one variant with one seed."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +28,7 @@ from attncap.training.objectives import CrossEntropy, Objective, SelfCritical, t
 from attncap.training.resident import ResidentSource, fits
 from attncap.training.starting import from_parent, new_model
 from attncap.training.validation import Validation
+from attncap.training.watching import watching
 from attncap.util.digests import file_digest
 from attncap.util.files import link
 
@@ -50,6 +52,7 @@ def train(
     store: Path | None = None,
     kept: Path | None = None,
     batches: int | None = None,
+    tensorboard: bool = False,
 ) -> None:
     """Train from scratch, or on from `parent`. A killed run resumes from beside its output.
 
@@ -93,7 +96,10 @@ def train(
         model = from_parent(recipe, member, start, parent)
 
     checkpoint = checkpoint_path(output, key[:12])
-    with join_group(device, jobs_per_gpu) as group:
+    with (
+        join_group(device, jobs_per_gpu) as group,
+        watching(output, tensorboard) if group.is_rank_zero else nullcontext() as watcher,
+    ):
         own_threads = max(1, threads // group.size)
         ids, resident, on_gpu = [e.id for e in examples], None, group.device.type == "cuda"
         if on_gpu and fits(source, ids, torch.cuda.mem_get_info()[0] / jobs_per_gpu):
@@ -121,6 +127,7 @@ def train(
                 workers,
                 cuda_graphs,
                 batches,
+                watcher,
             ),
         ).run()
     if not group.is_rank_zero:

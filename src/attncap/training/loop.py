@@ -21,6 +21,7 @@ from attncap.training.objectives import Objective
 from attncap.training.optimisation import learning_rate
 from attncap.training.static_step import StaticUpdater
 from attncap.training.step import Updater
+from attncap.training.watching import Watcher
 from attncap.util.progress import progress as progress_bar
 from attncap.util.runtime import describe
 from attncap.util.seeding import derive_seed
@@ -43,6 +44,7 @@ class Job:
     workers: int = 0
     cuda_graphs: str = "auto"
     batches: int | None = None  # a preflight's epoch ends after so many
+    watcher: Watcher | None = None
 
 
 class Trainer:
@@ -66,6 +68,8 @@ class Trainer:
     def run(self) -> dict[str, Any]:
         """Train, leave the best epoch's weights in the model, and return the run's record."""
         progress, patience = self.progress, self.settings.stop_after or math.inf
+        if self.job.watcher:
+            self.job.watcher.start(progress, self.settings, self.epochs, self.batches)
         for record in progress.epochs:
             self._log(record)
         with progress_bar(
@@ -87,7 +91,6 @@ class Trainer:
             "processes": self.group.size,
             **self.updater.record(),
             "selected_by": self.settings.select_by,
-            "validated_with": self.settings.validation.model_dump(),
             "best_epoch": progress.best_epoch,
             "epochs": progress.epochs,
         }
@@ -114,8 +117,10 @@ class Trainer:
             self.average.update(step)
             self.bar.update()
             if len(unread) == STEPS_BETWEEN_READINGS or progress.batches_done == self.batches:
-                self._read(unread)
+                means = self._read(unread)
                 self._add("seconds", time.monotonic() - read_at)
+                if job.watcher:
+                    job.watcher.step(step, means | {"learning_rate": self._rate(step)})
                 self._save_if_due()
                 unread, read_at = [], time.monotonic()
             asked_at = time.monotonic()
@@ -123,16 +128,19 @@ class Trainer:
     def _add(self, name: str, value: float) -> None:
         self.progress.sums[name] = self.progress.sums.get(name, 0.0) + value
 
-    def _read(self, unread: list[Tensors]) -> None:
+    def _read(self, unread: list[Tensors]) -> dict[str, float]:
+        """Add these steps to the epoch's figures, and return their own means."""
         own = {
             name: torch.stack([step[name] for step in unread]).sum().item() for name in unread[0]
         }
-        shares = self.group.gather(own)
+        shares, means = self.group.gather(own), {}
         for name in own:
             total = sum(share[name] for share in shares)
             if not math.isfinite(total):
                 raise TrainingError(self._diverged(f"the {name} turned {total}"))
             self._add(name, total / self.batches)
+            means[name] = total / len(unread)
+        return means
 
     def _diverged(self, what: str) -> str:
         return (
@@ -183,6 +191,8 @@ class Trainer:
     def _log(self, record: dict[str, Any]) -> None:
         if not self.group.is_rank_zero:
             return
+        if self.job.watcher:
+            self.job.watcher.epoch(record)
         if bar := getattr(self, "bar", None):
             bar.clear()
         reward = f", reward {record['reward']:.3f}" if "reward" in record else ""

@@ -4,6 +4,7 @@ A result is current while its stamp holds, whatever the files' dates and Snakema
 """
 
 import contextlib
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -24,6 +25,7 @@ class Stamp:
     inputs: States
     outputs: States
     noted: States  # photos, weights and the like, which the job found by itself
+    seconds: float = 0  # how long the job took
 
     @classmethod
     def load(cls, path: Path) -> "Stamp":
@@ -32,7 +34,8 @@ class Stamp:
         except InputError:
             return cls("", {}, {}, {})
         files = (stored[kind].items() for kind in ("inputs", "outputs", "noted"))
-        return cls(stored["settings"], *({name: tuple(s) for name, s in own} for own in files))
+        inputs, outputs, noted = ({name: tuple(s) for name, s in own} for own in files)
+        return cls(stored["settings"], inputs, outputs, noted, stored.get("seconds", 0))
 
     def save(self, path: Path) -> None:
         write_json(path, {"format_version": FORMAT_VERSION, **vars(self)})
@@ -70,9 +73,10 @@ def stamping(
     path: Path, settings: str, inputs: Sequence[str], outputs: Sequence[str]
 ) -> Iterator[None]:
     """Write the stamp if the block succeeds."""
-    earlier = Stamp.load(path)
+    earlier, started = Stamp.load(path), time.monotonic() - time.process_time()  # imports count
     digests.remember(earlier.inputs | earlier.noted)
     read = {name: digests.state(name) for name in inputs}
     with digests.noting() as noted:
         yield
-    Stamp(settings, read, {name: digests.state(name) for name in outputs}, noted).save(path)
+    written = {name: digests.state(name) for name in outputs}
+    Stamp(settings, read, written, noted, round(time.monotonic() - started, 1)).save(path)

@@ -73,7 +73,6 @@ function draw(canvas, attention, step) {
     const [x1, y1, x2, y2] = box.map((edge, i) => Math.round(edge * (i % 2 ? height : width)));
     return [x1, y1, x2 - x1, y2 - y1];
   });
-  fill(pen, [0, 0, width, height], 0);
   if (attention.grid) drawGrid(pen, attention.grid, boxes, attention.levels[step]);
   else drawRegions(pen, boxes, attention.levels[step], attention.weights[step], attention.labels);
 }
@@ -101,16 +100,28 @@ function connect(exhibit, byVariant) {
     const step = [...word.parentElement.children].indexOf(word);
     word.classList.add("shown");
     draw(canvas, attention, step);
-    reading.append(`${variant}: `, element("strong", word.textContent));
+    reading.append(`${word.parentElement.previousElementSibling.textContent}: `, element("strong", word.textContent));
     for (const [name, weights] of Object.entries(attention.extras)) {
       const meter = Object.assign(element("meter"), { value: weights[step] });
       reading.append(element("label", `${name} ${percent(weights[step])}`, meter));
     }
   }
 
+  // On a phone the picture stays at the top, and the words scroll under it.
+  function uncover(word) {
+    const [own, picture] = [word, exhibit.querySelector("figure")].map((e) => e.getBoundingClientRect());
+    if (own.left < picture.right && own.top < picture.bottom) scrollBy(0, own.top - picture.bottom - 8);
+  }
+
+  const colours = data.heat.map(([red, green, blue, opacity]) => `rgb(${red} ${green} ${blue} / ${opacity / 255})`);
+  exhibit.querySelector(".ramp").style.backgroundImage = `linear-gradient(to right, ${colours})`;
+
   for (const word of exhibit.querySelectorAll(".word")) {
     word.addEventListener("pointerenter", () => show(word));
-    word.addEventListener("focus", () => show(word));
+    word.addEventListener("focus", () => {
+      show(word);
+      requestAnimationFrame(() => uncover(word));
+    });
     word.addEventListener("blur", clear);
     word.addEventListener("keydown", ({ key }) => {
       if (key === "ArrowRight") word.nextElementSibling?.focus();
