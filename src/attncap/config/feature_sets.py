@@ -66,9 +66,15 @@ def frozen_stages(grid: FeatureSettings, tuning: FineTuningSettings) -> FeatureS
 def _refuse_ignored(name: str, source: str, given: Section) -> None:
     """A preset's keys for another source are dropped. The user's own were meant to count."""
     for key, value in given.items():
-        if value is None or key in SOURCES[source].model_fields:
+        if key in SOURCES[source].model_fields or (key, value) == ("backbone", "grid"):
             continue
-        if others := [other for other, own in SOURCES.all().items() if key in own.model_fields]:
+        others = {
+            other: own.model_fields[key].default
+            for other, own in SOURCES.all().items()
+            if key in own.model_fields
+        }
+        # A default asks for nothing, and release 0.1 wrote every source's into one section.
+        if others and value not in (None, [], *others.values()):
             raise ConfigError(
                 f"features.{name}.{key} would be ignored by the source '{source}'; "
                 f"remove it, or set `source` to {' or '.join(others)}"
