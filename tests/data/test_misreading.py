@@ -98,6 +98,7 @@ def test_references_and_predictions_in_one_table_keep_their_roles(file, save, tr
     "content",
     [
         {"predictions": SAID, "references": CAPTIONS},
+        {"gts": CAPTIONS, "res": SAID},
         {name: {"prediction": SAID[name], "references": CAPTIONS[name]} for name in TRUE},
         {"image": list(TRUE), "pred": list(SAID.values()), "gt": list(TRUE.values())},
         {
@@ -126,6 +127,12 @@ def test_predictions_under_an_unknown_name_are_asked_for(file):
         score.command, [*arguments, "--predictions-option=caption-column=blip"]
     )
     assert json.loads(done.stdout) == attncap.score(TRUE, SAID, True)
+
+
+def test_so_are_predictions_that_may_be_labels(file):
+    path = file(csv(each(lambda n, t, s: {"image": n, "caption": t, "pred": s[-4:].strip()})))
+    with pytest.raises(InputError, match="also pred; choose the predictions"):
+        attncap.score(path, path, True)
 
 
 def test_a_perfect_score_is_remarked_on(caplog):
@@ -225,6 +232,8 @@ def test_a_column_of_sentences_is_not_the_image(file):
     with pytest.raises(InputError, match=r"holds sentences.*--image-column"):
         read_captions(path)
     assert len(read_captions(path, CaptionOptions(image_column="image")).images) == 1
+    with pytest.raises(InputError, match="images must be the keys"):
+        read_captions(file({text: name for name, text in TRUE.items()}))
 
 
 @pytest.mark.parametrize("odd", ["# scores a goal .", "#1 fan", '"open quote'])
@@ -264,6 +273,21 @@ def test_a_broken_line_costs_only_itself(file, form, broken, warning):
     read = read_captions(file(form.format(first, broken, *rest)))
     assert read.captions == CAPTIONS
     assert len(read.notes) == 1 and f"skipped {warning}" in read.notes[0]
+
+
+@pytest.mark.parametrize(
+    "form", ['{},"{}"', "{}\t{}", "{}#0\t{}", "{}#0\xa0{}", '{{"image": "{}", "text": "{}"}}']
+)
+@pytest.mark.parametrize("place", [0, 3, 7])
+def test_a_line_may_break_anywhere(file, form, place):
+    true = {f"p{n}.jpg": [f"A thing, number {word}"] for n, word in enumerate("abcdefgh")}
+    rows = [form.format(name, text) for name, (text,) in true.items()]
+    whole, others = rows[place], {n: true[n] for n in true if n != f"p{place}.jpg"}
+    for cut in range(1, len(whole), 4):
+        for rows[place] in (whole[:cut], whole[cut:]):
+            read = read_captions(file("\n".join(rows)))
+            assert others.items() <= read.captions.items(), rows[place]
+            assert read.notes or len(read.images) == len(true), rows[place]
 
 
 @pytest.mark.parametrize("save", [csv, lambda notes: {"images": [], "annotations": notes}])

@@ -29,11 +29,12 @@ def in_chinese(tokens):
 
 @pytest.mark.workflow
 def test_scenes_in_chinese_are_learnt_and_printed_without_spaces(tmp_path):
-    write_scenes(SceneSettings(train=998, val=1, test=1), tmp_path)
+    write_scenes(SceneSettings(train=498, val=1, test=1, image_size=96), tmp_path)
     for image in json.loads((tmp_path / "dataset_scenes.json").read_text())["images"]:
         text = "\n".join(in_chinese(own["tokens"]) for own in image["sentences"])
         (tmp_path / "images" / image["filename"]).with_suffix(".txt").write_text(text, "utf-8")
-    settings = write_settings(tmp_path, {"preset": "tiny", "scorer": "fast"})
+    small = {"preset": "tiny", "scorer": "fast", "features": {"grid": {"image_size": 96}}}
+    settings = write_settings(tmp_path, small)
     scores = "results/custom/scores/updown.seed1.json"
     own = ["--captions", "images", "--variants", "updown", "--configfile", settings, "--cores", "1"]
     assert "each character is a token" in attncap(tmp_path, "run", *own, "--", scores).stderr

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from attncap.config.data import CaptionOptions
-from attncap.data.captions.roles import PICTURE, Role, best_named, names_caption, plain
+from attncap.data.captions.roles import PICTURE, Role, best_named, is_for, names_caption, plain
 from attncap.data.captions.rows import (
     ColumnError,
     Reading,
@@ -112,6 +112,7 @@ def choose_columns(
         passed = [i for i in _matching(names, _FILE) if i in others and _are_sentences(values[i])]
         notes += [f"{names[i]} holds sentences, so {names[image]} names the images" for i in passed]
     rivals = [i for i in others if mostly_prose(values[i]) or any(map(holds_objects, values[i]))]
+    rivals += [i for i in others if i not in rivals and is_for(names[i], role)]
     return Columns(
         id_column, file_column, captions, split, [] if options.caption_column else rivals, notes
     )

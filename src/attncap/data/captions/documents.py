@@ -4,7 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from attncap.config.data import CaptionFormat, CaptionOptions
-from attncap.data.captions.columns import holds_objects, names_image, split_named
+from attncap.data.captions.columns import (
+    holds_objects,
+    mostly_image_names,
+    names_image,
+    split_named,
+)
 from attncap.data.captions.json_text import is_json, pairs_of, parse_json
 from attncap.data.captions.records import read_records
 from attncap.data.captions.roles import Role, is_for, names_caption
@@ -212,6 +217,8 @@ def _mapping(document: dict[str, Any], options: CaptionOptions, role: Role) -> R
         reading = read_records(records, [where for *_, where in entries], keyed, role)
         reading.format = "mapping"
         return reading
+    if mostly_image_names([item for _, item, _ in entries]):
+        raise ReadError("its values are names of images; the images must be the keys")
     reading = Reading("mapping", [])
     for key, item, where in entries:
         try:

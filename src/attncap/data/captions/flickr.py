@@ -5,7 +5,7 @@ import re
 from attncap.data.captions.columns import SAMPLE_ROWS
 from attncap.data.captions.rows import BrokenRow, Reading, Row, caption_texts, identifier
 
-_TOKEN_LINE = re.compile(r"\s*([^\t,;|\"]+?)(?:#[A-Za-z]+)?#\d+(?:[\t ]+(.*))?")
+_TOKEN_LINE = re.compile(r"\s*([^\t,;|\"]+?)(?:#[A-Za-z]+)?#\d+(?:\s+(.*))?")
 _SPREADSHEET_QUOTES = re.compile(r'"(?! )((?:[^"]|"")*+)"')
 
 
@@ -13,7 +13,8 @@ def is_token_file(text: str) -> bool:
     lines = [line for line in text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
     matches = [_TOKEN_LINE.fullmatch(line) for line in lines]
     plain_rows = [m for m in matches if m and "\t" not in (m[2] or "").strip()]
-    return bool(matches and matches[0]) and 2 * len(plain_rows) > len(matches)
+    has_header = bool(lines) and not matches[0] and "\t" in lines[0]
+    return not has_header and 2 * len(plain_rows) > len(matches)
 
 
 def read_token_file(text: str) -> Reading:

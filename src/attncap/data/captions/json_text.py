@@ -8,6 +8,8 @@ from typing import Any
 from attncap.data.captions.rows import TOO_DEEP, ReadError, check_depth
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
+_RECORD_LINE = re.compile(r'\{\s*".*\}\s*')
+_LINES_JUDGED = 200
 
 
 class _Repeats(dict[str, Any]):
@@ -20,7 +22,15 @@ class _Repeats(dict[str, Any]):
 
 def is_json(text: str) -> bool:
     """Judged by content, and so that a title such as `[Draft]` is still a table's."""
-    return bool(re.match(r'\s*(?://.*+\s*+)*+(\{\s*(["\'{}/]|\Z)|\[\s*([\[\]{"\'/]|\Z))', text))
+    return _is_json_lines(text) or bool(
+        re.match(r'\s*(?://.*+\s*+)*+(\{\s*(["\'{}/]|\Z)|\[\s*([\[\]{"\'/]|\Z))', text)
+    )
+
+
+def _is_json_lines(text: str) -> bool:
+    """In one document, lines like these would be indented or end in commas."""
+    lines = [line for line in text.split("\n", _LINES_JUDGED)[:_LINES_JUDGED] if line.strip()]
+    return 2 * sum(bool(_RECORD_LINE.fullmatch(line)) for line in lines) >= max(len(lines), 1)
 
 
 def pairs_of(document: dict[str, Any]) -> Iterable[tuple[str, Any]]:
@@ -32,10 +42,9 @@ def parse_json(text: str) -> tuple[list[Any], list[int], list[str]]:
     try:
         return *_values(text), []
     except ReadError:
-        rows = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-        # In one document these would be indented, or end in commas.
-        if 2 * sum(line[0] == "{" and line.rstrip()[-1] == "}" for _, line in rows) < len(rows):
+        if not _is_json_lines(text):
             raise
+    rows = [(n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
     values: list[Any] = []
     lines, broken = [], []
     for number, line in rows:

@@ -20,10 +20,10 @@ _TEXT = "(text|caption|sentence|report|answer|str)s?"
 _PREDICTION = _names("prediction|hypothesis")
 _OWN_NAMES = {
     "predictions": _names(
-        "prediction|predicted|pred|hypothes[ie]s|hyp|generated|generation|candidate|(model)?output",
+        "predict(ion|ed)?|pred|hypothes[ie]s|hyp|generat(ed|ion)|candidate|(model)?output|res",
         _TEXT,
     ),
-    "references": _names("reference|ref|groundtruth|gt|gold|true|truth|target", _TEXT),
+    "references": _names("reference|ref|groundtruth|gt|gold|true|truth|actual|target", _TEXT),
 }
 # The first kind that a file has wins, so a `comment` beside a `caption` is left alone.
 _KINDS = [

@@ -52,7 +52,8 @@ def read_lines(lines: list[Line], separator: str, options: CaptionOptions, role:
     padding = min(max(0, min(len(line.cells) - width, line.blank_at_end)) for line in body)
     keyed = 2 * sum(is_key(row[columns.id]) for row in cells) >= len(cells)
 
-    skipped = []
+    # Above a header, a line is a title. With none, it may be a row that is broken.
+    skipped = [] if header else [line.number for line in lines[: len(lines) - len(body)]]
     for line in body:
         if _is_remark(line, columns, header):
             skipped.append(line.number)
@@ -67,7 +68,7 @@ def read_lines(lines: list[Line], separator: str, options: CaptionOptions, role:
             reading.add(columns.row(row, where), dict(zip(names, row, strict=True)))
         except BrokenRow as error:
             reading.broken.append(str(error))
-    if header is not None and any(len(name.split()) > 3 for name in names):
+    if header is not None and any(len(name.split()) > 3 or '"' in name for name in names):
         reading.notes.append(f"took line {header.number} for the header: {some(names)}")
     if header is None and (joined := [line.number for line in body if _runs_on(line, width)]):
         reading.notes.append(
