@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
-from shared_data import real_data
+from shared_data import ROOT, real_data
 
 import attncap
 from attncap.cli import inspect
@@ -160,13 +160,17 @@ def test_limits_fit_all_but_the_longest_hundredth(lengths, given, limits):
 
 def test_only_own_data_has_its_unset_limits_fitted():
     def limits(dataset, variant="soft", **defaults):
-        own = toy.experiment({"dataset": {"name": dataset}, "defaults": defaults}).trained(variant)
+        model = ROOT / "tests/release/v1/models/hard.seed1.safetensors"
+        start = {"from": str(model)} if variant == "tuned" else {}
+        settings = {"dataset": {"name": dataset}, "defaults": defaults, **start}
+        own = toy.experiment(settings).trained(variant)
         training = own.recipe.training
         return training.max_length, training.validation.max_length, own.decoding.max_length
 
     assert limits("flickr8k") == limits("coco", "updown_scst") == (30, 20, 20)
-    assert limits("custom") == ("auto",) * 3
-    assert limits("custom", "updown_scst")[1:] == ("auto",) * 2
+    for variant in ("soft", "updown_scst", "tuned"):
+        assert limits("custom", variant) == ("auto",) * 3
+        assert limits("custom", variant, decoding={"max_length": 20})[2] == 20
     assert limits("custom", decoding={"max_length": 20}) == ("auto", "auto", 20)
 
 

@@ -50,7 +50,7 @@ from attncap.errors import ConfigError
 
 # Below every preset. The published data sets keep the limits that their papers' scores go with.
 _AUTO = {"max_length": "auto"}
-_OWN_DATA = Defaults(training={**_AUTO, "validation": _AUTO}, decoding=_AUTO)
+_OWN_DATA = Defaults(training={**_AUTO, "validation": _AUTO}, decoding=_AUTO, self_critical=_AUTO)
 
 
 class ComputeSettings(Settings):
@@ -185,7 +185,8 @@ def load_experiment(
     load_plugins(config.plugins)
     if config.start:
         usual_run = read_config(presets.parents[1] / "config.yaml")["run"]
-        config = checked(Config, with_start(values, config.start, usual_run))
+        limit = _AUTO if config.dataset.name == "custom" else {}
+        config = checked(Config, with_start(values, config.start, usual_run, limit))
         _check_start_is_kept(config)
     preset = _load_preset(config, presets)
     known = {key for family in FAMILIES.all().values() for key in family.model_fields} - {"family"}

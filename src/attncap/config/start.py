@@ -42,8 +42,13 @@ class _Stored(Settings):
     decoding: DecodingSettings
 
 
-def with_start(values: Mapping[str, Any], name: str, usual_run: list[str]) -> dict[str, Any]:
-    """A checked config, with the two variants spelt out beneath its own settings for them."""
+def with_start(
+    values: Mapping[str, Any], name: str, usual_run: list[str], limit: Mapping[str, str]
+) -> dict[str, Any]:
+    """A checked config, with the two variants spelt out beneath its own settings for them.
+
+    `limit` is the tuned model's limit on length, where the data is to decide it.
+    """
     path = model_path(name).expanduser()
     member = _read(path)
     defaults, own = values.get("defaults", {}), values.get("variants", {})
@@ -51,7 +56,8 @@ def with_start(values: Mapping[str, Any], name: str, usual_run: list[str]) -> di
     sets = {key: f"{UNTOUCHED}_{key}" for key in ("features", "saliency") if member.get(key)}
     for key in own.get(UNTOUCHED, {}).keys() - {"decoding"}:
         raise ConfigError(f"variants.{UNTOUCHED}.{key} cannot be set: it is {path} as it is")
-    training = merge(TUNING, {"validation": decoding}, defaults.get("training", {}))
+    tuned = merge(member["decoding"], limit, defaults.get("decoding", {}))
+    training = merge(TUNING, {"validation": tuned}, defaults.get("training", {}))
     variants = {
         UNTOUCHED: {
             **sets,
@@ -60,7 +66,11 @@ def with_start(values: Mapping[str, Any], name: str, usual_run: list[str]) -> di
             "decoding": decoding,
             "seeds": values.get("seeds", [1])[:1],  # more would pass for runs that never vary
         },
-        TUNED: {"follows": UNTOUCHED, "training": training},
+        TUNED: {
+            "follows": UNTOUCHED,
+            "training": training,
+            "decoding": {"max_length": tuned["max_length"]},
+        },
     }
     run = [] if values["run"] == usual_run else values["run"]
     added = [UNTOUCHED] if TUNED in run else [] if UNTOUCHED in run else [UNTOUCHED, TUNED]
