@@ -34,7 +34,7 @@ def test_scenes_in_chinese_are_learnt_and_printed_without_spaces(tmp_path):
         text = "\n".join(in_chinese(own["tokens"]) for own in image["sentences"])
         (tmp_path / "images" / image["filename"]).with_suffix(".txt").write_text(text, "utf-8")
     small = {"preset": "tiny", "scorer": "fast", "features": {"grid": {"image_size": 96}}}
-    settings = write_settings(tmp_path, small)
+    settings = write_settings(tmp_path, small | {"defaults": {"training": {"epochs": 9}}})
     scores = "results/custom/scores/updown.seed1.json"
     own = ["--captions", "images", "--variants", "updown", "--configfile", settings, "--cores", "1"]
     assert "each character is a token" in attncap(tmp_path, "run", *own, "--", scores).stderr
