@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 import toy
 import transformers
+from safetensors.numpy import load_file
 
 from attncap.config.training import VocabularySettings, WordVectorSettings
+from attncap.data.dataset import Dataset, Example
 from attncap.data.vocabulary import FIRST_WORD, Vocabulary
 from attncap.errors import ConfigError, InputError
 from attncap.features.word_vectors import read_encoder, read_glove
@@ -136,6 +138,15 @@ def test_they_stay_frozen_in_a_variant_that_follows(data, tmp_path):
         name for name, own in parent.weights[0].items() if (child.weights[0][name] == own).all()
     ]
     assert same == ["W_e.weight"]
+
+
+def test_marks_of_spacing_are_no_part_of_a_word(tmp_path):
+    example = Example(1, "1.jpg", "train", ["A dog, 狗"], ["A dog ￭, ▁狗"])
+    Dataset("custom", tmp_path, [example]).save(tmp_path / "dataset.json")
+    (tmp_path / "a.txt").write_text("a 1\ndog 2\n, 3\n狗 4\n", "utf-8")
+    settings = WordVectorSettings(source=str(tmp_path / "a.txt"))
+    look_up(settings, VocabularySettings(), tmp_path / "dataset.json", tmp_path / "vectors")
+    assert load_file(tmp_path / "vectors")["vectors"].flatten().tolist() == [1, 2, 4, 3]
 
 
 def test_other_vectors_make_another_model_in_the_store(data, tmp_path):

@@ -172,6 +172,17 @@ def test_replays_on_refilled_buffers_give_eager_trainings_weights(
     assert replayed.record()["step"] == "cuda_graph"
 
 
+def test_a_replay_keeps_each_groups_share_of_a_changing_rate():
+    own = objective("soft", weight_decay=0)
+    own.model.E.rate_share = 0.1
+    updater, batch = StaticUpdater(own, own.settings, CPU, True, Traced()), next(batches())
+    for rate in (1e-5, 3e-5):  # so small that the gradient stays, and Adam's step is its rate
+        before = [layer.weight.detach().clone() for layer in (own.model.E, own.model.L_o)]
+        updater(batch, rate)
+        steps = [(own.model.E.weight - before[0]), (own.model.L_o.weight - before[1])]
+        assert [s.abs().max().item() for s in steps] == pytest.approx([rate / 10, rate], rel=0.15)
+
+
 @pytest.mark.parametrize("variant", toy.VARIANTS)
 def test_the_step_runs_on_fake_tensors(variant):
     works = []

@@ -55,7 +55,6 @@ def test_coco_runs_from_archives_served_on_loopback(tmp_path, monkeypatch):
     write_visual_genome(tmp_path / "served")
     monkeypatch.setenv("HF_ASSETS_CACHE", str(tmp_path / "assets"))
     with serve(tmp_path / "served") as server:
-        server.faults = ["drop", 503]
         # The whole network, on images so small that it has only a few proposals.
         regions = {
             "detector_size": 24,
@@ -65,6 +64,12 @@ def test_coco_runs_from_archives_served_on_loopback(tmp_path, monkeypatch):
         }
         served = {"features": {"regions": regions}, "sources": server.coco_sources()}
         settings = merge(MINIATURE, served)
+        wrong = merge(settings, {"features": {"regions": {"weights_sha256": "a" * 64}}})
+        networks = "work/coco/features/regions.networks.json"
+        refusal = snakemake(tmp_path, wrong, networks, experiment="coco", check=False)
+        assert "checksum" in refusal and "detector: COCO-Detection/" in refusal
+        assert not (tmp_path / networks).exists()
+        server.faults = ["drop", 503]
         snakemake(tmp_path, settings, experiment="coco")
 
     results = tmp_path / "results" / "coco"

@@ -14,7 +14,7 @@ from pathlib import Path
 from snakemake.exceptions import IncompleteCheckpointException
 from snakemake.settings.types import DeploymentMethod
 
-from attncap.config import digest
+from attncap.config import digest, preflight
 from attncap.config.data import resolve_source
 from attncap.config.experiment import load_experiment
 from attncap.config.files import as_typed, find_plugins
@@ -46,7 +46,9 @@ try:
     with planning():
         VALUES = as_typed(config, workflow.configfiles, workflow.config_settings.config_args)
         VALUES = find_plugins(VALUES, workflow.configfiles) | output_folders(VALUES)
-        EXPERIMENT = load_experiment(VALUES, ROOT / "workflow" / "presets")
+        EXPERIMENT = WHOLE = load_experiment(VALUES, ROOT / "workflow" / "presets")
+        if WHOLE.config.preflight:
+            EXPERIMENT = preflight.as_preflight(WHOLE)
         STORE = EXPERIMENT.config.work_dir / "store"
         if workflow.is_main_process:
             secure(STORE, EXPERIMENT.config.work_dir / EXPERIMENT.name / "training")
@@ -58,7 +60,7 @@ try:
                 logger.warning(f"Warning: {text}")
             KEPT = {}
     CONFIG, COMPUTE = EXPERIMENT.config, EXPERIMENT.compute
-    DOWNLOADS = CONFIG.work_dir / "downloads"
+    DOWNLOADS = WHOLE.config.work_dir / "downloads"
     IS_SCENES = CONFIG.dataset.name == "scenes"
     if not IS_SCENES and not CONFIG.tables_only:
         LOCATION = locate(CONFIG.dataset, DOWNLOADS, check=True)
@@ -221,7 +223,8 @@ def model_threads(wildcards):
     if ON_CLUSTER:
         return COMPUTE.threads or MOST_THREADS
     cores = workflow.resource_settings.cores or 1
-    return COMPUTE.threads or max(1, min(MOST_THREADS, cores // (len(RUNS) + len(TRIED))))
+    runs = len(WHOLE.runs) + len(TRIED)
+    return COMPUTE.threads or max(1, min(MOST_THREADS, cores // runs))
 
 
 def source_settings(wildcards):

@@ -38,10 +38,19 @@ def add_stamp(own):
 
     def arguments(wildcards, input, resources):
         path, settings, inputs, outputs = described(wildcards)
-        reserved = ["--gpus", str(resources.gpu)] if ON_CLUSTER else []
-        return shlex.join(
-            [*reserved, "--stamp", str(path), settings, "--reads", *inputs, "--writes", *outputs]
-        )
+        words = ["--stamp", str(path), settings, "--reads", *inputs, "--writes", *outputs]
+        words += ["--gpus", str(resources.gpu)] if ON_CLUSTER else []
+        if CONFIG.preflight:
+            job = preflight.PreflightJob(
+                rule_name=own.name,
+                wildcards=dict(wildcards.items()),
+                memory_mb=resources.mem_mb,
+                minutes=resources.runtime,
+                costs=preflight.costs_folder(EXPERIMENT) / path.name,
+                known_features=CONFIG.known_features,
+            )
+            words += ["--preflight", job.model_dump_json()]
+        return shlex.join(words)
 
     for place, (name, value) in enumerate(list(own.params.items())):
         own.params[place] = verbatim(value)

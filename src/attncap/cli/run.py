@@ -71,6 +71,11 @@ class RunCommand(click.Command):
 @click.option(
     "--case-and-punctuation", is_flag=True, help="Train models to write capitals and punctuation."
 )
+@click.option(
+    "--preflight",
+    is_flag=True,
+    help="Take a few images through every stage, and estimate the whole run's time and space.",
+)
 @caption_options
 def command(
     arguments: tuple[str, ...],
@@ -84,6 +89,7 @@ def command(
     keep_models: bool,
     tokens: str | None,
     case_and_punctuation: bool,
+    preflight: bool,
     reading: "CaptionOptions",
 ) -> None:
     """Run the workflow in the current folder, and print its table.
@@ -130,6 +136,8 @@ def command(
         settings["experiment"] = name
     if keep_models:
         settings["keep_models"] = True
+    if preflight:
+        settings["preflight"] = True
     _run(root, merge(defaults, settings), [_with_profile(own, root) for own in rest], files)
 
 
@@ -198,6 +206,11 @@ def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list
         launcher += ["--cores", "all"]
     launcher += ["--snakefile", str(root / "Snakefile")]
     logs, command = folder / config.work_dir / experiment.name / "logs", [*launcher, *arguments]
+    if config.preflight and _made_table(options):
+        from attncap.cli.preflight import run_preflight
+
+        run_preflight(command, experiment, folder)
+        return
     if options.dryrun or options.verbose or options.printshellcmds:
         failed = run_aloud(command)
     else:

@@ -99,6 +99,8 @@ class Config(Preset):
     entities: Path | None = None  # Flickr30k Entities, to measure grounding
     report: ReportSettings = ReportSettings()
     tables_only: bool = False
+    preflight: bool = False
+    known_features: str | None = None  # a copy of what a preflight compares its detector with
     keep_models: bool = False  # use the models of release 0.1, which cannot be shown to be current
 
     @field_validator("work_dir", "results_dir")

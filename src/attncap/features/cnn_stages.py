@@ -83,7 +83,9 @@ class TunedStages(nn.Module):
         for layer in self.modules():
             if type(layer) is nn.Conv2d and _Pointwise.can_run(layer):
                 layer.__class__ = _Pointwise
-        self.requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            elif type(layer) is nn.Conv2d:
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.requires_grad_(False)
 
     def train(self, mode: bool = True) -> "TunedStages":
         """Batch norm keeps its statistics: a batch of a few images would ruin them."""

@@ -83,7 +83,7 @@ def _writing(
 def write_index(
     path: Path,
     settings: FeatureSettings,
-    weights: Weights,
+    weights: Weights | None,
     places: Mapping[ImageId, tuple[Path, int]],
 ) -> None:
     """Write a shard that points to each image's pack and row, by paths that survive a move."""

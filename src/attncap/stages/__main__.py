@@ -8,6 +8,7 @@ import logging
 import os
 import platform
 import sys
+import time
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -97,7 +98,7 @@ def main(arguments: list[str]) -> int:
     if not arguments or "." not in arguments[0]:
         print("usage: python -m attncap.stages MODULE.FUNCTION [--help]", file=sys.stderr)
         return 2
-    module, _, function = arguments[0].rpartition(".")
+    started, (module, _, function) = time.monotonic(), arguments[0].rpartition(".")
     stage = getattr(importlib.import_module(f"attncap.stages.{module}"), function)
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
@@ -110,11 +111,16 @@ def main(arguments: list[str]) -> int:
     shared.add_argument("--reads", nargs="*", default=[])
     shared.add_argument("--writes", nargs="*", default=[])
     shared.add_argument("--gpus", type=int, default=0)  # as many as it asked a cluster for
+    shared.add_argument("--preflight")
     known, own = shared.parse_known_args(arguments[1:])
     try:
         with planning() if module == "package" else nullcontext():  # it builds no model
             load_plugins(known.plugins)
             options = vars(_parser(arguments[0], stage).parse_args(own))
+            if known.preflight:
+                from attncap.stages.preflight import cut_short
+
+                stage = cut_short(stage, known.preflight, known.writes, started)
             with _as_job(known, options.get("device")):
                 stage(**{name: value for name, value in options.items() if value is not None})
     except AttncapError as error:

@@ -8,6 +8,7 @@ from safetensors.numpy import save
 
 from attncap.config.training import VocabularySettings, WordVectorSettings
 from attncap.data.dataset import Dataset
+from attncap.data.tokeniser import JOINER, SPACE
 from attncap.data.vocabulary import Vocabulary
 from attncap.errors import InputError
 from attncap.features.word_vectors import read_encoder, read_glove
@@ -24,10 +25,13 @@ def look_up(
     examples = Dataset.load(dataset).split("train")
     known = Vocabulary.build((text for e in examples for text in e.tokenised), vocabulary)
     words, pieced = known.words, 0
+    spellings = {word: word.strip(JOINER + SPACE) or word for word in words}
+    wanted = list(dict.fromkeys(spellings.values()))
     if settings.file:
-        vectors = read_glove(settings.file, words)
+        by_spelling = read_glove(settings.file, wanted)
     else:
-        vectors, pieced = read_encoder(settings.source, words)
+        by_spelling, pieced = read_encoder(settings.source, wanted)
+    vectors = {word: by_spelling[own] for word, own in spellings.items() if own in by_spelling}
     missing = [word for word in words if word not in vectors]
     found = f"{settings.source}: found {len(vectors):,} of {len(words):,} words"
     found += f", {pieced:,} of them in several pieces" * bool(pieced)
