@@ -15,7 +15,7 @@ from attncap.report.table import one_line, points
 from attncap.util.files import atomic_path
 
 # Told apart with any common colour blindness.
-BLUE, ORANGE, GREY, INK = "#2f6fad", "#d9730d", "#9aa3ad", "#1f2933"
+BLUE, ORANGE, GREY, INK = "#2f6fad", "#d9730d", "#7f8995", "#1f2933"
 NARROW = 3.6  # inches: on a phone, its letters are then as large as the page's
 
 STYLE = {

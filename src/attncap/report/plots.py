@@ -24,7 +24,7 @@ from attncap.report.figures import (
     name_rows,
     panels,
 )
-from attncap.report.layout import SPLITS, chosen_columns
+from attncap.report.layout import SPLITS, chosen_columns, chosen_scores
 from attncap.report.study import JUDGED, Study, Variant
 from attncap.report.sweeps import Outcome, as_text
 
@@ -126,7 +126,8 @@ def _learning_curves(study: Study, trained: list[Variant], path: Path, narrow: b
 
 def _differences(study: Study, path: Path, narrow: bool) -> None:
     contrasts, margins = study.ablation + study.pairs, study.settings.margins
-    metrics = [m for m in JUDGED if any(m in contrast.differences for contrast in contrasts)]
+    wanted = [m for m in JUDGED if m == "CIDEr" or m in chosen_scores(study)]
+    metrics = [m for m in wanted if any(m in contrast.differences for contrast in contrasts)]
     noise = "images and seeds" if contrasts[0].noise == "images and seeds" else "images alone"
     title = f"Differences, with 95% intervals over {noise}"
     shown = study.settings.shown

@@ -29,7 +29,7 @@ function startRanking(images) {
     const lead = sides.length > 1 ? `${gap(image) > 0 ? "+" : ""}${figure(gap(image))} ` : "";
     const heading = element("div", styled("gap", "strong", lead), styled("file", "span", file));
     const references = element("ul", ...images.references[image].map((text) => element("li", text)));
-    return styled("card", "li", picture, element("div", heading, element("dl", ...captions)), styled("references", "div", references));
+    return styled("card", "li", picture, element("div", heading, element("dl", ...captions)), styled("references", "div", "References", references));
   }
 
   function showMore() {
