@@ -53,9 +53,11 @@ def main() -> None:
     references = References(written, tokens, images=paths, cache=options.cache)
     system = System(captions, [spaced_tokens(caption) for caption in captions])
     clip = ClipScore(ClipScoreSettings(network=options.network), references)
+    c = clip.embed_captions(captions, shared=True)
     scores = {
         "CIDEr": Cider(CiderSettings(), references).per_image(system),
-        "CLIPScore": clip.clip_s(clip.embed_captions(captions, shared=True)),
+        "CLIPScore": clip.clip_s(c),
+        "unclipped cosine": (c * clip.v).sum(1),
     }
     taus = {name: round(100 * tau_c(own, np.array(marks)), 2) for name, own in scores.items()}
     zero = round(100 * float(np.mean(scores["CLIPScore"] == 0)), 1)
