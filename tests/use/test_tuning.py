@@ -18,6 +18,7 @@ from attncap.config.experiment import load_experiment
 from attncap.config.features import GridSettings
 from attncap.config.files import read_config
 from attncap.config.report import ReportSettings
+from attncap.data.lengths import warn_of_cuts
 from attncap.data.vocabulary import FIRST_WORD, UNKNOWN
 from attncap.errors import ConfigError
 from attncap.models.building import load_decoders
@@ -158,3 +159,10 @@ def test_a_score_whose_interval_reaches_its_control_is_warned_of(cider, warned, 
     report.tables(scores, tmp_path, "custom", ReportSettings())
     for text in (caplog.text, (tmp_path / "comparison.md").read_text("utf-8")):
         assert (" soft cannot be told from" in text) == ("--from ready" in text) == warned
+
+
+@pytest.mark.parametrize(("long", "level"), [(1, "INFO"), (2, "WARNING")])
+def test_the_few_captions_that_a_fitted_limit_cuts_are_no_warning(long, level, caplog):
+    with caplog.at_level("INFO"):
+        warn_of_cuts([9] * (100 - long) + [40] * long, "max_length", 20)
+    assert [(own.levelname, f"{long}% of" in own.message) for own in caplog.records] == [(level, True)]

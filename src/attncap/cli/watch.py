@@ -21,6 +21,7 @@ from attncap.util.files import NO_ROOM
 _JOBS = re.compile(r"^total +(\d+)$|^(\d+) of (\d+) steps .* done$")
 # A job's own progress bar, or the end of an epoch.
 _ACTIVITY = re.compile(r"^([\w. /-]+: +\d+%|\S+ epoch \d+/\d+)")
+_MARKED = re.compile("(Warning|Note): .*")
 _FAILED_LOG = re.compile(r"^ +log: (.*) \(check log file", re.MULTILINE)
 _LINES_OF_A_FAILURE = 40
 
@@ -78,11 +79,9 @@ def run_quietly(command: list[str], log: Path, name: str, folder: Path) -> int:
                     bar = _bar(name, int(jobs[1] or 0)) if bar is None else bar
                     # The end of a sweep adds its winner's jobs.
                     bar.n, bar.total = int(jobs[2] or bar.n), int(jobs[3] or jobs[1])
-                elif (
-                    "Warning: " in line and (text := line[line.index("Warning: ") :]) not in warned
-                ):
-                    warned.add(text)
-                    tqdm.write(text, sys.stderr)
+                elif (marked := _MARKED.search(line)) and marked[0] not in warned:
+                    warned.add(marked[0])
+                    tqdm.write(marked[0], sys.stderr)
                 elif bar is not None and (activity := _ACTIVITY.match(line)):
                     bar.set_postfix_str(" ".join(activity[1].split()), refresh=False)
             if bar is not None:

@@ -35,4 +35,6 @@ def percent(share: float) -> str:
 def warn_of_cuts(lengths: Sequence[int], setting: str, limit: int) -> None:
     if share := share_cut(lengths, limit):
         message = "%s of the training captions are longer than %s (%d); the longest has %d tokens"
-        log.warning(message, percent(share), setting, limit, max(lengths))
+        # A fitted limit means to cut this few.
+        say, mark = (log.warning, "") if share > 1 - SHARE_THAT_FITS else (log.info, "Note: ")
+        say(mark + message, percent(share), setting, limit, max(lengths))
