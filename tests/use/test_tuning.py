@@ -165,4 +165,6 @@ def test_a_score_whose_interval_reaches_its_control_is_warned_of(cider, warned, 
 def test_the_few_captions_that_a_fitted_limit_cuts_are_no_warning(long, level, caplog):
     with caplog.at_level("INFO"):
         warn_of_cuts([9] * (100 - long) + [40] * long, "max_length", 20)
-    assert [(own.levelname, f"{long}% of" in own.message) for own in caplog.records] == [(level, True)]
+    assert [(own.levelname, f"{long}% of" in own.message) for own in caplog.records] == [
+        (level, True)
+    ]

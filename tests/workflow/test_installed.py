@@ -9,6 +9,7 @@ import venv
 
 import pytest
 from coco_archives import generated_photos
+from matplotlib.cbook import get_sample_data
 from running import TINY, attncap, planned, read_table, run, write_settings
 from shared_data import ROOT
 
@@ -70,6 +71,15 @@ def test_from_photos_and_a_csv_to_a_table_and_a_caption_without_java(installed, 
     assert json.loads(found.stdout)[0]["caption"].startswith("déjà vu")
 
 
+def test_a_photo_is_captioned_straight_after_installing(installed, tmp_path):
+    shutil.copy(get_sample_data("grace_hopper.jpg", asfileobj=False), tmp_path / "photo.jpg")
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    done = run([installed, "caption", "photo.jpg"], tmp_path, env=environment)
+    name, caption = done.stdout.split("\t")
+    assert name == "photo.jpg"
+    assert {"man", "woman", "person"} & set(caption.split())
+
+
 def test_the_example_of_a_users_own_family_and_metric(installed, tmp_path):
     copy = shutil.copytree(ROOT / "examples" / "own_family", tmp_path / "my idea")
     assert len((copy / "dot_product.py").read_text().splitlines()) < 60
@@ -83,7 +93,10 @@ def test_the_example_of_a_users_own_family_and_metric(installed, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["run", "flickr9k"], "not one of the experiments coco, flickr30k, flickr8k, scenes"),
+        (
+            ["run", "flickr9k"],
+            "not one of the experiments coco, flickr30k, flickr8k, ready, scenes",
+        ),
         (["run", "--variants", "sotf"], "unknown variant 'sotf'"),
         (["run", "--images", "."], "needs both --images and --captions"),
         (["run", "--config", "dataset={images: nowhere, captions: none.csv}"], "does not exist"),

@@ -2,6 +2,7 @@
 # set, fits in 20 MB, and trains in about an hour on one core.
 dataset:
   name: flickr8k
+experiment: ready
 preset: small
 run: [ready]
 

@@ -1,0 +1,93 @@
+"""The model that comes with attncap, its committed row, and the notebook that shows it."""
+
+import hashlib
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+import termios
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from running import read_table
+from shared_data import ROOT, real_data
+
+import attncap
+from attncap.config.checking import merge
+from attncap.config.experiment import load_experiment
+from attncap.config.files import read_config
+from attncap.config.ready import READY_FILE
+from attncap.models.file import ModelFile
+
+RESULTS = ROOT / "results" / "ready"
+CAPTIONS = RESULTS / "captions" / "ready.seed1.json"
+PHOTOS = int(os.environ.get("ATTNCAP_READY_PHOTOS", 16))
+
+
+def test_the_file_is_small_and_is_the_run_that_the_experiment_defines_and_the_row_scores():
+    assert READY_FILE.stat().st_size < 20e6
+    header = ModelFile.load(READY_FILE).header
+    files = [ROOT / "config.yaml", ROOT / "workflow" / "experiments" / "ready.yaml"]
+    experiment = load_experiment(merge(*map(read_config, files)), ROOT / "workflow" / "presets")
+    variant, (member,) = experiment.trained("ready"), header.members
+    assert member.model == variant.recipe.model
+    assert member.features == experiment.features[variant.features]
+    assert header.decoding == variant.decoding
+    scored = json.loads((RESULTS / "scores" / "ready.seed1.json").read_text())
+    assert scored["training"]["epochs"] == header.training["epochs"]
+    assert f"CIDEr {100 * scored['CIDEr']:.1f} on" in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_file_writes_the_captions_that_give_the_row():
+    references = real_data("flickr8k") / "dataset_flickr8k.json"
+    row = read_table(RESULTS / "tables" / "comparison.csv")["ready"]
+    scores = attncap.score(references, CAPTIONS, fast=True)
+    assert scores["CIDEr"] == pytest.approx(float(row["CIDEr"]), abs=1e-4)
+
+    committed = json.loads(CAPTIONS.read_text())[:PHOTOS]
+    found = attncap.Captioner()([references.with_name("images") / c["image_id"] for c in committed])
+    same = sum(text == own["caption"] for text, own in zip(found, committed, strict=True))
+    print(f"{same} of {len(found)} captions are the committed ones")
+    assert same >= len(found) / 2  # another processor rounds the features differently
+
+
+def test_the_notebook_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    cells, names = json.loads((ROOT / "examples" / "captioning.ipynb").read_text())["cells"], {}
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert capsys.readouterr().out.splitlines()[0] == names["best"].text
+    assert {"man", "woman", "person"} & set(names["best"].words)
+    assert (tmp_path / "attention.png").exists()
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(200)
+        self.send_header("X-Repo-Commit", "0" * 40)
+        self.send_header("ETag", hashlib.sha256(self.path.encode()).hexdigest())
+        self.send_header("Content-Length", "1000")
+        self.end_headers()
+
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(bytes(1000))
+
+
+def test_a_terminal_shows_the_backbones_download(tmp_path):
+    fetch = "from attncap.features import hub; hub.transformers_folder('some/network')"
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    with HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        own = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        kept = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+        subprocess.run([sys.executable, "-c", fetch], env=kept | own, stderr=terminal, timeout=120)
+        server.shutdown()
+    os.close(terminal)
+    with os.fdopen(screen, "rb", 0) as shown:
+        assert re.search(rb"model\.safetensors: .*100%", shown.read(10**5), re.DOTALL)
