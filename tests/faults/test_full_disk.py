@@ -19,6 +19,7 @@ from attncap.cli.watch import run_quietly
 from attncap.config.features import GridSettings
 from attncap.features.store import ImageFeatures, write_shard
 from attncap.stages.__main__ import main
+from attncap.stages.storage import stored_items
 from attncap.util import files
 from attncap.util.files import atomic_path, write_text
 
@@ -106,3 +107,10 @@ def test_what_a_killed_writer_left_goes_and_a_live_writers_stays(tmp_path):
         kept = {name for name in hours_idle if not name.startswith((".3", ".4"))}
         write_text(tmp_path / "0.h5", "whole")
     assert {file.name for file in tmp_path.iterdir()} == {"0.h5", *kept}
+
+
+def test_the_store_offers_to_free_what_a_killed_extraction_left(tmp_path):
+    (folder := tmp_path / "store" / "features" / "key").mkdir(parents=True)
+    (folder / f".a.pack.{files._HOST}-{os.getpid()}.partial").touch()
+    (left := folder / f".b.pack.{files._HOST}-999999999.partial").touch()
+    assert [(item.path, item.users) for item in stored_items(tmp_path)] == [(left, [])]

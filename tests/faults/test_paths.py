@@ -40,11 +40,14 @@ def test_a_deployment_from_the_catalogue_plans_what_a_checkout_does(tmp_path):
     shutil.copytree(ROOT / "config", tmp_path / "config")
     (tmp_path / "Snakefile").write_text(
         'configfile: "config/config.yaml"\n'
+        'rule mine:\n  output: "{a}.txt"\n  params: b="my {a}"\n  shell: "echo {params.b}"\n'
         f'module attncap:\n  snakefile: "{ROOT / "workflow" / "Snakefile"}"\n  config: config\n'
         "use rule * from attncap\n"
     )
     command = [sys.executable, "-m", "snakemake", "-n"]
-    deployed = planned(run(command, tmp_path).stdout)
+    plan = run([*command, "-p", "all", "note.txt"], tmp_path).stdout
+    assert "echo my note\n" in plan
+    deployed = [job for job in planned(plan) if job[0] != "mine"]
     assert ("train", "variant=soft, seed=1") in deployed
     assert sorted(deployed) == sorted(
         planned(run([*command, "-s", ROOT / "Snakefile"], tmp_path).stdout)

@@ -4,9 +4,13 @@ import copy
 import os
 import random
 import shutil
+import subprocess
+import sys
+import time
 
 import pytest
 from running import attncap, planned, write_settings
+from shared_data import ROOT
 from small_project import SCORES, Project
 
 pytestmark = pytest.mark.workflow
@@ -146,6 +150,26 @@ def test_a_model_outlives_a_failed_change_deleted_features_and_another_name(proj
     )
     assert project.run(target="work/other/models/wide.seed1.safetensors") == (0, 0)
     assert ("train", "variant=soft, seed=1") in planned(project.output)
+
+
+def test_a_moved_project_extracts_from_the_photos_beside_it(project):
+    project.move("elsewhere")
+    EDITS["features"][0](project)
+    assert project.run(target="work/custom/features/colours/0.h5") == (200, 0)
+
+
+def test_the_model_of_a_job_that_outlived_its_snakemake_is_kept(project):
+    EDITS["the recipe"][0](project)
+    (log := project.folder / "work/custom/logs/train/soft.seed1.log").unlink()
+    command = [sys.executable, "-m", "snakemake", MODEL, "-c1", "-s", ROOT / "Snakefile"]
+    command += ["--configfile", write_settings(project.folder, project.settings)]
+    with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.DEVNULL) as first:
+        while not (log.exists() and "device: " in log.read_text()):
+            assert first.poll() is None
+            time.sleep(0.02)
+        first.kill()
+    assert project.run(target=MODEL) == (0, 0)
+    assert "was trained before" in project.output
 
 
 def test_features_deleted_after_they_changed_still_count_as_changed(project):

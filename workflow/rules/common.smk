@@ -40,6 +40,7 @@ code_digest = functools.cache(digest.code_digest)
 
 # Not `workflow.basedir`, which is the user's own where this workflow is a module of theirs.
 ROOT = Path(workflow.current_basedir.get_path_or_uri(secret_free=True)).parents[1]
+USERS_RULES = [each.name for each in workflow.rules]
 ENVIRONMENT = str(ROOT / "envs" / "java.yaml")
 
 try:

@@ -62,5 +62,5 @@ def add_stamp(own):
 
 stamp_holds = functools.cache(is_current)
 for each in workflow.rules:
-    if each.output and each.name != "download":
+    if each.output and each.name not in ["download", *USERS_RULES]:
         add_stamp(each)

@@ -9,6 +9,7 @@ from attncap.errors import InputError
 from attncap.features.store import PACK_SUFFIX, Shard
 from attncap.models.file import read_record
 from attncap.util.digests import file_digest
+from attncap.util.files import is_abandoned
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ def stored_items(work: Path) -> Iterator[Item]:
         yield Item(path, "checkpoint", [] if is_superseded else [_run(model)])
     for path in sorted(work.glob("store/earlier/*/*.safetensors")):
         yield Item(path, "model of an earlier release", ["--keep-models"])
+    for path in filter(is_abandoned, sorted(work.glob("store/**/.*.partial"))):
+        yield Item(path, "left by a killed job", [])
 
 
 def _features(work: Path) -> Iterator[Item]:

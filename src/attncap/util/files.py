@@ -47,18 +47,24 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 @cache
 def _sweep_once(folder: Path) -> None:
-    """Delete what killed writers left. Once, or filling a folder would take quadratic time."""
+    """Once, or filling a folder would take quadratic time."""
+    for path in filter(is_abandoned, folder.glob(".*.partial")):
+        with suppress(OSError):
+            path.unlink()
+
+
+def is_abandoned(path: Path) -> bool:
+    """Whether this is the temporary file of a writer that was killed."""
     import psutil
 
-    for path in folder.glob(".*.partial"):
-        if writer := _PARTIAL.fullmatch(path.name):
-            with suppress(OSError):
-                if writer[1] == _HOST:
-                    abandoned = not psutil.pid_exists(int(writer[2]))
-                else:
-                    abandoned = time.time() - path.stat().st_mtime > _SECONDS_UNTIL_ABANDONED
-                if abandoned:
-                    path.unlink()
+    if not (writer := _PARTIAL.fullmatch(path.name)):
+        return False
+    if writer[1] == _HOST:
+        return not psutil.pid_exists(int(writer[2]))
+    try:
+        return time.time() - path.stat().st_mtime > _SECONDS_UNTIL_ABANDONED
+    except OSError:
+        return False
 
 
 def link(source: Path, target: Path) -> None:
