@@ -91,10 +91,9 @@ def test_a_job_waits_for_one_that_outlived_its_run(tmp_path):
     command += ["--stamp", tmp_path / "scenes.json", "settings"]
     with sole_job(tmp_path / "scenes.lock"):
         second = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-        assert second.stderr.readline().startswith("device: cpu on ")
         assert "waiting for an earlier run's job" in second.stderr.readline()
         assert not output.exists()
-    second.communicate(timeout=300)
+    assert "with device cpu" in second.communicate(timeout=300)[1]
     assert (output / "dataset_scenes.json").exists()
 
 
@@ -118,7 +117,7 @@ def test_a_killed_job_is_tried_again_and_one_that_names_its_error_is_not(tmp_pat
     run([*command, "--scheduler", "greedy"], tmp_path, check=False)
     log = (tmp_path / "diverged.log").read_text()
     assert "Lower training.learning_rate" in log
-    assert "device: cpu on " in log
+    assert "computing on cpu" in log
     tries = [len((tmp_path / f"{fate}.tries").read_text()) for fate in ("killed", "diverged")]
     assert tries == [4, 1]
 

@@ -112,7 +112,7 @@ def test_a_cluster_job_without_the_gpu_that_it_asked_for_fails_once(tmp_path, mo
     assert project.run(*cluster, check=False) == (0, 0)
     logs = tmp_path / "work" / "custom" / "logs"
     assert "this job reserved a GPU, but" in (logs / "extract" / "colours.0.log").read_text()
-    assert "device: cpu on " in (logs / "prepare.log").read_text()
+    assert "with device cpu" in (logs / "prepare.log").read_text()
     assert "Trying to restart" not in project.output
 
 

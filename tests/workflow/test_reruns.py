@@ -164,7 +164,7 @@ def test_the_model_of_a_job_that_outlived_its_snakemake_is_kept(project):
     command = [sys.executable, "-m", "snakemake", MODEL, "-c1", "-s", ROOT / "Snakefile"]
     command += ["--configfile", write_settings(project.folder, project.settings)]
     with subprocess.Popen(command, cwd=project.folder, stderr=subprocess.DEVNULL) as first:
-        while not (log.exists() and "device: " in log.read_text()):
+        while not (log.exists() and "with device" in log.read_text()):
             assert first.poll() is None
             time.sleep(0.02)
         first.kill()

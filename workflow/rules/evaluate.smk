@@ -98,7 +98,7 @@ rule score:
         mem_mb=4000,
         runtime=240 if WITH_NETWORKS else 30,
         gpu=GPUS if WITH_NETWORKS else 0,
-        device=COMPUTE.device,
+        device=COMPUTE.device if WITH_NETWORKS else "cpu",
     params:
         split=CONFIG.evaluate_on,
         scorer=CONFIG.scorer,

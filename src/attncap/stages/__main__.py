@@ -83,14 +83,14 @@ def _as_job(known: argparse.Namespace, device: str | None) -> Iterator[None]:
     if not known.stamp or "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun's launcher does it
         yield
         return
-    if device is None:
-        log.info("device: cpu on %s", platform.node())
-    elif known.gpus or any(map(os.environ.get, SLURM_GPUS)):
+    if device not in (None, "cpu") and (known.gpus or any(map(os.environ.get, SLURM_GPUS))):
         from attncap.util.runtime import require_reserved_gpu
 
-        require_reserved_gpu(device)
+        require_reserved_gpu()
     stamp, settings = Path(known.stamp[0]), known.stamp[1]
     with sole_job(stamp.with_suffix(".lock")), stamping(stamp, settings, known.reads, known.writes):
+        # Which device `auto` means is logged when the stage takes it.
+        log.info("on %s, with device %s", platform.node(), device or "cpu")
         yield
 
 

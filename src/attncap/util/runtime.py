@@ -31,9 +31,9 @@ def choose_device(name: str = "auto") -> torch.device:
         raise ConfigError(f"device '{name}' is unknown; give auto, cpu or cuda") from None
 
 
-def require_reserved_gpu(name: str) -> None:
+def require_reserved_gpu() -> None:
     """For a job that a scheduler gave a GPU, which must not stand idle in silence."""
-    if name != "cpu" and not torch.cuda.is_available():
+    if not torch.cuda.is_available():
         raise ConfigError(
             f"this job reserved a GPU, but {_why_no_gpu()}. To use CPUs, set `compute.device: cpu`"
         )
@@ -48,7 +48,7 @@ def _why_no_gpu() -> str:
 
 def log_device(device: torch.device) -> None:
     model = f" ({describe(device)})" if device.type == "cuda" else ""
-    log.info("device: %s%s on %s", device, model, platform.node())
+    log.info("computing on %s%s", device, model)
 
 
 def has_bfloat16(device: torch.device) -> bool:
