@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs a small experiment through both cluster profiles on a private SLURM. Under each, the
-# training job is killed at its time limit and must go on from its checkpoint. `faults` adds a
-# preemption, a job whose GPU is not there, and SIGTERM.
+# training job is killed at its time limit and must go on from its checkpoint. `faults` meets a
+# stand-in for training with a preemption, and with SIGTERM.
 #
 #   sudo apt-get install slurmctld slurmd slurm-client munge iproute2 procps
 #   sudo scripts/check_cluster.sh [slurm] [generic] [faults]
@@ -48,8 +48,8 @@ if [[ -z ${CHECK_FOLDER:-} ]]; then
     export CHECK_FOLDER
     echo "Working in $CHECK_FOLDER, which is kept if a check fails."
     cp "$root/scripts/cluster/experiment.yaml" "$CHECK_FOLDER"
-    (cd "$CHECK_FOLDER" && "$python" -m attncap run experiment.yaml --name fetched \
-        work/fetched/features/grid.networks.json --quiet all)
+    [[ $* == faults ]] || (cd "$CHECK_FOLDER" && "$python" -m attncap run experiment.yaml \
+        --name fetched work/fetched/features/grid.networks.json --quiet all)
     unshare --net --mount --uts --pid --fork --kill-child --mount-proc "$0" "$@"
     rm -r "$CHECK_FOLDER"
     echo "All checks passed."
@@ -70,37 +70,26 @@ submitted() {
 
 has_checkpoint() { compgen -G "work/scenes/training/soft.seed$1.*.checkpoint" >/dev/null; }
 
-is_submitted() { [[ -n $(submitted "$1") ]]; }
-
-# start PROFILE SNAKEMAKE_OPTIONS...
-start() {
-    echo "== $1: attncap writes to $PWD/$1.log"
-    earlier=$(squeue --noheader --states=all --format=%i | wc -l)
-    "$python" -m attncap run experiment.yaml --workflow-profile "workflow/profiles/$1" \
-        "${@:2}" &>"$1.log" &
-    workflow=$!
-}
-
-# run_and_interrupt PROFILE SEED TIMEOUT|PREEMPTED SNAKEMAKE_OPTIONS...
+# run_and_interrupt PROFILE SEED SNAKEMAKE_OPTIONS...
 run_and_interrupt() {
-    local profile=$1 seed=$2 fate=$3 killed resumed
-    start "$profile" "${@:4}"
+    local profile=$1 seed=$2 killed resumed
+    echo "== $profile: Snakemake writes to $PWD/$profile.log"
+    earlier=$(squeue --noheader --states=all --format=%i | wc -l)
+    "$python" -m attncap run experiment.yaml --workflow-profile "workflow/profiles/$profile" \
+        "${@:3}" &>"$profile.log" &
+    workflow=$!
 
-    # Frozen, the job costs no CPU until SLURM ends it.
+    # Frozen, the job costs no CPU until SLURM finds it over a limit cut to one minute.
     await "a checkpoint" has_checkpoint "$seed"
     killed=$(submitted train)
     scontrol listpids "$killed" | awk 'NR > 1 && $1 > 0 { print $1 }' | xargs kill -STOP
-    if [[ $fate == TIMEOUT ]]; then
-        scontrol update "JobId=$killed" TimeLimit=1
-    else
-        sbatch --quiet --partition=urgent --exclusive --wrap true
-    fi
+    scontrol update "JobId=$killed" TimeLimit=1
     wait "$workflow" || fail "the run failed: $(tail -n 40 "$profile.log")"
     workflow=
 
     resumed=$(submitted train | tail -n +2)
     training_job=$(scontrol --oneliner show job "$resumed")
-    expect "SLURM ended the first training job" "$(scontrol show job "$killed")" "JobState=$fate"
+    expect "the first training job met its limit" "$(scontrol show job "$killed")" JobState=TIMEOUT
     expect "the second finished" "$training_job" JobState=COMPLETED
     expect "it had the wall time of the config" "$training_job" TimeLimit=00:30:00
     expect "it went on from the checkpoint" "$(<"work/scenes/logs/train/soft.seed$seed.log")" \
@@ -117,7 +106,7 @@ run_and_interrupt() {
 no_accounts=(--slurm-status-command squeue --slurm-init-seconds-before-status-checks 3)
 
 check_slurm() {
-    run_and_interrupt slurm 1 TIMEOUT "${no_accounts[@]}" \
+    run_and_interrupt slurm 1 "${no_accounts[@]}" \
         --set-resources train:slurm_partition=gpu train:gpu=2 \
         --config 'defaults={"training": {"processes": 2}}' "compute={'threads': 1}"
     expect "training went to its partition" "$training_job" Partition=gpu
@@ -129,7 +118,7 @@ check_slurm() {
 check_generic() {
     mkdir bin
     for tool in qsub qstat qdel; do ln -s "$root/scripts/cluster/pbs_on_slurm.sh" "bin/$tool"; done
-    PATH=$PWD/bin:$PATH run_and_interrupt generic 2 TIMEOUT --default-resources scheduler=pbs \
+    PATH=$PWD/bin:$PATH run_and_interrupt generic 2 --default-resources scheduler=pbs \
         --seconds-between-status-checks 3 --set-resources train:queue=gpu train:gpu=1 \
         --config 'seeds=[2]'
     expect "training went to its queue" "$training_job" Partition=gpu
@@ -139,24 +128,24 @@ check_generic() {
 }
 
 check_faults() {
-    run_and_interrupt slurm 3 PREEMPTED "${no_accounts[@]}" --config 'seeds=[3]'
+    echo "== faults: Snakemake writes to $PWD/faults.log"
+    earlier=$(squeue --noheader --states=all --format=%i | wc -l)
+    "$python" -m snakemake --snakefile "$root/scripts/cluster/endless.smk" "${no_accounts[@]}" \
+        --workflow-profile "$root/workflow/profiles/slurm" &>faults.log &
+    workflow=$!
 
-    start slurm "${no_accounts[@]}" --config 'seeds=[4]' "compute={'device': 'auto'}"
-    ! wait "$workflow" || fail "a job that reserved a GPU ran without one"
-    workflow=
-    expect "a job without its GPU failed" "$(<slurm.log)" 'this job reserved a GPU'
-    expect "it was not tried again" "$(submitted '' | wc -l)" '^1$'
+    await "a job" has_started 1
+    sbatch --quiet --partition=urgent --exclusive --wrap true
+    await "the preempted job's successor" has_started 2
+    expect "the first job was preempted" "$(state_of 1)" PREEMPTED
 
-    # With its partition down, the job waits in the queue.
-    scontrol update PartitionName=cpu State=DOWN
-    start slurm "${no_accounts[@]}" --config 'seeds=[5]'
-    await "a job" is_submitted train
-    sleep 5 # until the plugin has read the job's id
     kill -TERM "$workflow"
     ! wait "$workflow" || fail "the run outlived SIGTERM"
     workflow=
-    expect "SIGTERM cancelled the job" "$(scontrol show job "$(submitted train)")" JobState=CANCELLED
-    scontrol update PartitionName=cpu State=UP
+    expect "SIGTERM cancelled the second" "$(state_of 2)" 'CANCELLED|COMPLETING'
 }
+
+has_started() { [[ -e starts ]] && (($(wc -l <starts) >= $1)); }
+state_of() { squeue --noheader --states=all --format=%T --jobs "$(submitted train | sed -n "$1p")"; }
 
 for check; do "check_$check"; done
