@@ -174,7 +174,7 @@ def test_a_nan_loss_names_its_cause_and_leaves_no_model(data, tmp_path, capsys):
     )
     assert status == 1
     assert "turned nan in epoch 1" in capsys.readouterr().err
-    assert not list(tmp_path.glob("model*"))
+    assert [path.name for path in tmp_path.glob("model*")] == ["model.status"]  # says it failed
 
 
 def test_validation_captions_do_not_depend_on_the_references(data):
