@@ -14,6 +14,7 @@ logger = logging.getLogger(__name__)
 _HINT = "name its encoding with --encoding (dataset.encoding in a config), or save it as UTF-8"
 # These would find other scripts in plain ASCII.
 _ESCAPED = ("hz", "utf-7")
+_NO_FORMAT = (None, "text/plain", "application/octet-stream")
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -42,7 +43,9 @@ def decode_file(path: Path, encoding: str | None = None) -> tuple[str, str]:
             raise InputError(f"{path}, line {line}: not valid {used}; {_HINT}") from error
         text = "\0"
     # Databases leave a stray NUL here and there. Many of them mean that this is no text.
-    if text.count("\0") > (len(text) / 10 if encoding or found["encoding"] else 0):
+    is_text = encoding or found["encoding"]
+    is_other_format = not is_text and found["mime_type"] not in _NO_FORMAT
+    if is_other_format or text.count("\0") > (len(text) / 10 if is_text else 0):
         raise InputError(
             f"{path}: not a text file, but {found['mime_type']}; unpack it or save it as CSV. "
             f"If it is text, {_HINT}"
