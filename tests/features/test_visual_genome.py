@@ -110,6 +110,25 @@ def test_it_differs_from_the_zoos_network_as_caffes_does(extractor):
     assert moved.shape == (14, 14) and moved[0].nonzero().flatten().tolist() == [0, 2, 4, 6]
 
 
+def test_a_config_in_the_forks_keys_gives_the_same_network(files, tmp_path):
+    (tmp_path / "fork.yaml").write_text(
+        """MODEL:
+  CAFFE_MAXPOOL: True
+  PIXEL_MEAN: [102.9801, 115.9465, 122.7717]
+  RESNETS: {DEPTH: 101}
+  PROPOSAL_GENERATOR: {HID_CHANNELS: 512}
+  ANCHOR_GENERATOR: {SIZES: [[64, 128, 256, 512]]}
+  ROI_HEADS: {NUM_CLASSES: 1600}
+  ROI_BOX_HEAD: {RES5HALVE: False, POOLER_TYPE: ROIPool, ATTR: True, NUM_ATTRS: 400}
+"""
+    )
+    (named,), (own,) = (
+        build_extractor(RegionSettings(**files | change, detector_size=24))([picture(1)])
+        for change in ({}, {"detector": str(tmp_path / "fork.yaml")})
+    )
+    np.testing.assert_equal(vars(own), vars(named))
+
+
 def test_a_checkpoint_without_its_anchors_is_refused(extractor, tmp_path):
     weights = visual_genome_weights()
     del weights[ANCHORS]
