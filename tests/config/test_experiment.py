@@ -266,3 +266,12 @@ def test_a_variant_that_is_not_needed_cannot_stop_a_run():
     assert "transformer" not in toy.experiment(broken, {"run": ["soft"]}).variants
     with pytest.raises(ConfigError, match="absent"):
         toy.experiment(broken, {"run": ["both"]})
+
+
+def test_weights_alone_stay_the_zoos_under_the_paper_preset():
+    def detector(**own):
+        overlay = {"preset": "paper", "features": {"regions": own}}
+        return toy.experiment(overlay).features["regions"].detector_name
+
+    assert detector(weights="a.pkl") == "COCO-Detection/faster_rcnn_R_101_C4_3x"
+    assert detector(count=9) == detector(weights="a", detector="visual_genome") == "visual_genome"

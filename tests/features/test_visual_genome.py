@@ -137,7 +137,7 @@ def test_a_checkpoint_without_its_anchors_is_refused(extractor, tmp_path):
         load_weights(extractor.model, tmp_path / "a.pth", from_caffe=True)
 
 
-def test_the_zoos_weights_under_the_paper_preset_name_their_detector(files, tmp_path):
+def test_the_zoos_weights_name_their_detector(files, tmp_path):
     zoo_like = write_tiny_detector(tmp_path)["weights"]
     with pytest.raises(InputError, match=r"are missing.*set `detector: COCO-Detection"):
         build_extractor(RegionSettings(**files | {"weights": zoo_like}))

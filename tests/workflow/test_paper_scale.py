@@ -57,6 +57,7 @@ def test_coco_runs_from_archives_served_on_loopback(tmp_path, monkeypatch):
     with serve(tmp_path / "served") as server:
         # The whole network, on images so small that it has only a few proposals.
         regions = {
+            "detector": "visual_genome",
             "detector_size": 24,
             "weights": server.url("pytorch_model.bin"),
             "weights_sha256": server.source("pytorch_model.bin")["sha256"],

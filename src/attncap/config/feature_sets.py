@@ -21,8 +21,10 @@ def resolve_feature_sets(
         preset = {n: {k: v for k, v in s.items() if k != "backbone"} for n, s in preset.items()}
     sets = merge(preset, own)
     for name in preset.keys() & own.keys():
-        # The preset's `detector` is a name that only the preset's source knows.
-        if sets[name].get("source") != preset[name].get("source") and "detector" not in own[name]:
+        # The preset's `detector` is a name that only the preset's source knows. And since release
+        # 0.1, `weights` alone are those of the source's own default.
+        is_other = sets[name].get("source") != preset[name].get("source")
+        if (is_other or own[name].get("weights")) and "detector" not in own[name]:
             sets[name].pop("detector", None)
     grids = {name: values for name, values in sets.items() if values.get("kind") == "grid"}
     checked(_FeatureSets, {"features": grids})

@@ -99,11 +99,12 @@ class FasterRcnnRegions(Extractor):
         try:
             load_weights(self.model, weights, visual_genome.is_from_caffe(config))
         except InputError as error:
-            if not (settings.is_visual_genome and settings.weights):
+            if not settings.weights or settings.detector not in (None, "visual_genome"):
                 raise
+            other = _DEFAULT if settings.is_visual_genome else "visual_genome"
             raise InputError(
-                f"{error}. `detector` is visual_genome; for weights of the model zoo's detector, "
-                f"set `detector: {_DEFAULT}`"
+                f"{error}. They were read as {settings.detector_name}'s; "
+                f"if they are the other detector's, set `detector: {other}`"
             ) from error
         self.model.to(device)
         self.class_names = _class_names(settings, config)
@@ -188,7 +189,7 @@ def _visual_genome_file(place: str, checksum: str | None, key: str) -> Path:
         return local_file(place, checksum)
     except InputError as error:
         raise InputError(
-            f"{error}. Name another copy of the Visual Genome detector's `{key}`, or go on with "
+            f"{error}. Name another copy in `{key}`, with `detector: visual_genome`, or go on with "
             f"the model zoo's detector, which was trained on COCO: `detector: {_DEFAULT}`"
         ) from error
 
