@@ -71,10 +71,16 @@ def test_a_named_encoding_is_obeyed(tmp_path):
         read_text(path, "utf-8")
 
 
-def test_mixed_encodings_are_refused_at_the_line(tmp_path):
+def test_mixed_encodings_are_never_read_in_silence(tmp_path, caplog):
     path = written(tmp_path, ENGLISH.encode() + "c.jpg,A café\n".encode("cp1252"))
     with pytest.raises(InputError, match="line 3: not valid utf-8"):
+        read_text(path, "utf-8")
+    try:  # which of the two depends on chardet's release
         read_text(path)
+        message = caplog.text
+    except InputError as error:
+        message = str(error)
+    assert str(path) in message and "--encoding" in message
 
 
 def test_line_endings_are_unified_and_nothing_else_ends_a_line(tmp_path):
