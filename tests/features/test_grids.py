@@ -49,7 +49,9 @@ def test_a_pretrained_resnet_gives_timms_own_map(image):
 def test_resizing_is_pillows_but_for_rounding(size):
     image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8))
     (ours,) = extractor_for(EXACT_GRID).prepare(image).pixels
-    theirs = np.asarray(image.resize((128, 128), Image.Resampling.BICUBIC))
+    # Across and then down. Left to choose, Pillow may go down first, and clip other overshoots.
+    across = image.resize((128, image.height), Image.Resampling.BICUBIC)
+    theirs = np.asarray(across.resize((128, 128), Image.Resampling.BICUBIC))
     assert np.abs(ours.astype(int) - theirs).max() <= 2
 
 

@@ -92,7 +92,8 @@ def test_show_attend_tell(variant, decode):
             h, c = cell(cat([Ey, z]), h, c, m.gates_word, m.gates_state)
             logits.append(affine(m.L_o, tanh(Ey + affine(m.L_h, h) + affine(m.L_z, z))))
             alphas.append(alpha)
-        penalty = 0.33 * sum((1 - sum(alpha[i] for alpha in alphas)) ** 2 for i in range(len(a)))
+        unused = sum((1 - sum(alpha[i] for alpha in alphas)) ** 2 for i in range(len(a)))
+        penalty = m.settings.doubly_stochastic * unused
         return logits, alphas, {"doubly_stochastic": penalty} if variant == "soft" else {}
 
     check(m, transcription)

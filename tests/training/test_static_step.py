@@ -19,6 +19,7 @@ from attncap.features.store import ImageFeatures, MemoryStore
 from attncap.models.file import ModelFile
 from attncap.models.inputs import FeatureSource
 from attncap.models.ops import plain_paths
+from attncap.models.ops.kernels import Dropout
 from attncap.models.show_attend_tell import HardAttention
 from attncap.stages.train import train
 from attncap.training import loop, resident, step
@@ -53,7 +54,8 @@ class Untraced(Traced):
 
 
 @pytest.fixture(autouse=True)
-def optimisers_as_on_a_gpu(monkeypatch):
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(Dropout, "forward", torch.nn.Dropout.forward)
     for module in ("adam", "adamax"):
         name = f"{module}._get_capturable_supported_devices"
         own = __import__(f"torch.optim.{module}", fromlist=["_"])

@@ -254,7 +254,11 @@ def test_every_job_states_its_needs_and_only_networks_ask_for_gpus(profile, tmp_
 
 
 @pytest.mark.workflow
-def test_training_gets_many_attempts_and_other_jobs_few(tmp_path):
+@pytest.mark.parametrize(
+    ("rule", "target", "attempts"),
+    [("train", "training/soft.seed1.safetensors", 21), ("extract", "features/regions/0.h5", 3)],
+)
+def test_training_gets_many_attempts_and_other_jobs_few(tmp_path, rule, target, attempts):
     for name in ("dataset.json", "features/grid/0.h5"):
         (tmp_path / "work" / "scenes" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "work" / "scenes" / name).touch()
@@ -265,10 +269,9 @@ def test_training_gets_many_attempts_and_other_jobs_few(tmp_path):
         "generic",
         tmp_path,
         merge(TINY, FEW_SCENES),
-        *("work/scenes/training/soft.seed1.safetensors", "work/scenes/features/regions/0.h5"),
-        *("--allowed-rules", "train", "extract", "--default-resources", "scheduler=pbs"),
+        f"work/scenes/{target}",
+        *("--allowed-rules", rule, "--default-resources", "scheduler=pbs"),
         *("--seconds-between-status-checks", "1", "--scheduler", "greedy"),
         env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
     )
-    submitted = (tmp_path / "submitted").read_text().split()
-    assert (submitted.count("train"), submitted.count("extract")) == (21, 3)
+    assert (tmp_path / "submitted").read_text().split() == [rule] * attempts
