@@ -33,8 +33,11 @@ all: install
 install:
 	@CONDA="$(CONDA)" PYTHON="$(PYTHON)" FLAVOUR="$(FLAVOUR)" sh scripts/install.sh
 
+# The tests start hundreds of jobs. Where bytecode is not kept, each would compile the package.
 test: install
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
+		--no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check $(CODE)

@@ -3,7 +3,6 @@
 import ast
 import sys
 import sysconfig
-from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,16 +10,19 @@ from pathlib import Path
 _LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 
 
-def imported_files(path: Path) -> Iterator[Path]:
+@cache
+def imported_files(path: Path) -> tuple[Path, ...]:
     """The files that this one imports anywhere in it, other than installed libraries'."""
     root = next(folder for folder in path.parents if not (folder / "__init__.py").exists())
+    files: list[Path] = []
     for level, name in _summary(path)[1]:
         top, *inner = name.split(".")
         folder = path.parents[level - 1] if level else root
         if not level and not (root / top).is_dir() and not (root / f"{top}.py").is_file():
             folder = _own_folder(top) or root
         module = folder.joinpath(top, *inner)
-        yield from filter(Path.is_file, [module.with_suffix(".py"), module / "__init__.py"])
+        files += filter(Path.is_file, [module.with_suffix(".py"), module / "__init__.py"])
+    return tuple(files)
 
 
 @cache
