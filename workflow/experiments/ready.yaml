@@ -1,5 +1,5 @@
 # The model that comes with attncap: docs/ready-model.md. It spells out whatever a preset could
-# set, fits in 20 MB, and trains in about an hour on one core.
+# set, fits in 20 MB, and trains in about an hour and a half on one core.
 dataset:
   name: flickr8k
 experiment: ready
@@ -44,15 +44,19 @@ variants:
       select_by: CIDEr
       validation: &decoding {beam: 3, length_normalisation: 0.7, no_repeat_ngram: 3}
     decoding: *decoding
-  ready:
+  # The first self-critical epochs go to undoing the label smoothing.
+  ready_warm_up:
     follows: ready_cross_entropy
-    training:
+    training: &self_critical
       samples: 5
       epochs: 3
       batch_images: 20
       learning_rate: 1.0e-4
       average_epochs: 0.5
       select_by: CIDEr
+  ready:
+    follows: ready_warm_up
+    training: {<<: *self_critical, epochs: 6, schedule: one_cycle, learning_rate: 2.0e-4}
 
 compute:
   shards: 4
