@@ -3,7 +3,7 @@ experiment: own_family
 plugins: [dot_product.py, word_precision.py]
 
 dataset:
-  scenes: {train: 400, val: 40, test: 100}
+  scenes: {train: 800, val: 40, test: 100}
 
 variants:
   dot_product:

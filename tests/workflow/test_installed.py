@@ -45,7 +45,7 @@ def test_from_photos_and_a_csv_to_a_table_and_a_caption_without_java(installed, 
         rows += [f"déjà vu, {caption};photo {number}.JPG" for caption in captions]
     (project / "my captions.csv").write_bytes("\r\n".join(rows).encode("cp1252"))
     tools.mkdir()
-    for tool in ("bash", "sh", "tee", "which"):
+    for tool in ("bash", "rm", "sh", "tee", "which"):
         (tools / tool).symlink_to(shutil.which(tool))
     environment = {k: v for k, v in os.environ.items() if k not in ("JAVA_HOME", "PYTHONPATH")}
     environment["PATH"] = str(tools)
