@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
@@ -43,7 +44,10 @@ def models(tmp_path_factory):
 @pytest.fixture(scope="module")
 def address(models):
     command = [sys.executable, "-m", "attncap", "serve", *models, "--port", "0", "--device", "cpu"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    # Started in a shell's background, pytest ignores Ctrl-C, and its children would too.
+    as_in_a_terminal = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"stdout": subprocess.PIPE, "text": True, "preexec_fn": as_in_a_terminal}
+    with subprocess.Popen(command, **options) as server:
         try:
             yield re.search(r"http://127\.0\.0\.1:\d+/", server.stdout.readline())[0]
             server.send_signal(signal.SIGINT)
