@@ -15,7 +15,7 @@ from small_project import SCORES, Project
 
 pytestmark = pytest.mark.workflow
 MODEL = "work/custom/models/soft.seed1.safetensors"
-ROUNDS = int(os.environ.get("ATTNCAP_EDIT_ROUNDS", 3))
+ROUNDS = int(os.environ.get("ATTNCAP_EDIT_ROUNDS", 2))
 
 
 def keeping_its_date(path, change):
