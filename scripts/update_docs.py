@@ -2,6 +2,7 @@
 
 <!-- table: results/flickr8k/tables/ablation.md -->        the whole file
 <!-- rows: results/flickr8k/tables/comparison.md -->       its measured rows alone
+<!-- findings: results/flickr8k/tables -->                 each paper's claim and its verdict
 <!-- code: examples/own_family/experiment.yaml -->         the file as a block of code
 <!-- end -->
 """
@@ -9,8 +10,10 @@
 import re
 from pathlib import Path
 
+from findings import findings
+
 ROOT = Path(__file__).resolve().parents[1]
-BLOCK = re.compile(r"(<!-- (table|rows|code): (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+BLOCK = re.compile(r"(<!-- (table|rows|code|findings): (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def pages() -> list[Path]:
@@ -20,6 +23,8 @@ def pages() -> list[Path]:
 def with_current_tables(page: str) -> str:
     def fill(block: re.Match[str]) -> str:
         opening, kind, path, closing = block.groups()
+        if kind == "findings":
+            return f"{opening}\n{findings(ROOT / path)}\n\n{closing}"
         text = (ROOT / path).read_text("utf-8").strip()
         if kind == "code":
             text = f"```{Path(path).suffix[1:]}\n{text}\n```"

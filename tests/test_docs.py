@@ -1,15 +1,13 @@
 """The docs, and the results that they quote, stay true."""
 
 import re
-import runpy
 import shutil
-import types
 
 import pytest
+import update_docs
 from running import planned, snakemake
 from shared_data import ROOT
 
-update_docs = types.SimpleNamespace(**runpy.run_path(str(ROOT / "scripts" / "update_docs.py")))
 PAGES = update_docs.pages()
 
 

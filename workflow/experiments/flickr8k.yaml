@@ -14,6 +14,19 @@ variants:
   updown:
     seeds: [1, 2, 3]
 
+  # Defined but not yet run on all of Flickr8k, and their rates are not tuned.
+  soft_finetuned:
+    follows: soft
+    fine_tune: {stages: 1, learning_rate: 1.0e-4}
+    training: {epochs: 1, min_steps: 0, learning_rate: 5.0e-4}
+  # Its control: the same further epoch with the CNN frozen.
+  soft_longer:
+    extends: soft_finetuned
+    fine_tune: {stages: 0}
+  adaptive_bert:
+    extends: adaptive
+    word_vectors: {source: google-bert/bert-base-uncased}
+
   # `best` and its members, chosen on validation. Self-critical training gives the Transformer 7
   # points there, but an ensemble does best with only that member tuned.
   best:
