@@ -251,6 +251,26 @@ def test_a_feature_setting_that_would_be_ignored_is_named():
     assert toy.experiment({"preset": "small", "features": own}).features["regions"].reads_files
 
 
+@pytest.mark.parametrize("preset", ["tiny", "small", "paper"])
+@pytest.mark.parametrize("own", [{"source": "imported", "files": ["a.tsv"]}, {"source": "detr"}])
+def test_another_source_does_not_get_the_presets_count(preset, own):
+    sets = toy.experiment({"preset": preset, "features": {"regions": own}}).features
+    assert sets["regions"].count == 36
+
+
+@pytest.mark.parametrize(("count", "tiles"), [(10, 0), ("14", 0), (15, 14), ("50", 14)])
+def test_the_presets_tiles_give_way_to_a_small_count(count, tiles):
+    sets = toy.experiment({"preset": "small", "features": {"regions": {"count": count}}}).features
+    assert (sets["regions"].count, sets["regions"].tiles) == (int(count), tiles)
+
+
+def test_a_chosen_saliency_network_gets_a_size_that_its_patches_fit():
+    own = {"saliency": {"network": "facebook/dino-vits16"}}
+    assert (
+        toy.experiment({"preset": "tiny", "features": own}).features["saliency"].image_size == 224
+    )
+
+
 def test_a_chosen_grid_is_the_regions_backbone_too():
     sets = toy.experiment({"preset": "small", "features": {"grid": {"network": "vgg16"}}}).features
     assert sets["regions"].backbone == sets["grid"]

@@ -19,13 +19,7 @@ def resolve_feature_sets(
     """Regions name the grid that they pool from, by default the one called `grid`."""
     if "grid" in own:  # whoever chooses the grid chooses it for regions too
         preset = {n: {k: v for k, v in s.items() if k != "backbone"} for n, s in preset.items()}
-    sets = merge(preset, own)
-    for name in preset.keys() & own.keys():
-        # The preset's `detector` is a name that only the preset's source knows. And since release
-        # 0.1, `weights` alone are those of the source's own default.
-        is_other = sets[name].get("source") != preset[name].get("source")
-        if (is_other or own[name].get("weights")) and "detector" not in own[name]:
-            sets[name].pop("detector", None)
+    sets = merge({n: _still_suited(s, own.get(n, {})) for n, s in preset.items()}, own)
     grids = {name: values for name, values in sets.items() if values.get("kind") == "grid"}
     checked(_FeatureSets, {"features": grids})
     for name, values in sets.items():
@@ -43,6 +37,20 @@ def resolve_feature_sets(
             )
         sets[name] = {**values, "backbone": grids[backbone]}
     return checked(_FeatureSets, {"features": sets}).features
+
+
+def _still_suited(preset: Section, own: Section) -> Section:
+    """A preset's feature set, less the values that the user's choices leave no sense in."""
+    unsuited = set()
+    if "source" in own and own["source"] != preset.get("source"):
+        unsuited |= {"detector", "count"}
+    if own.get("weights"):  # alone, they are those of the source's own default
+        unsuited.add("detector")
+    if (count := str(own.get("count"))).isdecimal() and int(count) <= int(preset.get("tiles", 0)):
+        unsuited.add("tiles")
+    if preset.get("kind") == "saliency" and "network" in own:  # its patches may not fit
+        unsuited.add("image_size")
+    return {key: value for key, value in preset.items() if key not in unsuited}
 
 
 def add_frozen_stages(name: str, variant: Trained, sets: dict[str, FeatureSettings]) -> None:
