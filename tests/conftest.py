@@ -23,6 +23,12 @@ def pytest_runtest_setup(item):
             pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture
+def fast_at_any_size(monkeypatch):
+    """Toy sizes would stay on the plain paths."""
+    monkeypatch.setattr("attncap.models.ops.switch.WORTHWHILE_FROM", 0)
+
+
 @pytest.fixture(scope="module")
 def browser():
     program = next(

@@ -14,6 +14,8 @@ from attncap.models.layers import AdditiveAttention
 from attncap.models.ops import Groups
 from attncap.models.spatial_cross_attention import SpatialTerm
 
+pytestmark = pytest.mark.usefixtures("fast_at_any_size")
+
 LENGTHS = [4, 2, 5, 3]  # two images with two captions each
 RAW = {"normalise_features": False, "project_to": None}
 

@@ -10,7 +10,7 @@ import toy
 from attncap.config.models import Shape
 from attncap.config.training import DecodingSettings
 from attncap.inference.search import beam_search
-from attncap.models.ops import kernels, linear, plain_paths
+from attncap.models.ops import kernels, linear, plain_paths, switch
 from attncap.training.objectives import CrossEntropy
 from attncap.training.step import Updater
 from attncap.util import runtime
@@ -22,7 +22,7 @@ FROM_SCRATCH = [name for name in toy.VARIANTS if not toy.experiment().trained(na
 
 
 @pytest.fixture(autouse=True)
-def toy_sizes_take_the_fast_paths(monkeypatch):
+def toy_sizes_take_the_fast_paths(monkeypatch, fast_at_any_size):
     monkeypatch.setattr(linear, "ONEDNN_FROM", 0)
     monkeypatch.setattr(kernels, "CACHED_ELEMENTS", 300)
 
@@ -48,6 +48,17 @@ def test_loss_and_gradients(variant, device, masked):
     assert all(gradient is not None for gradient in fast[1].values())
     plain = loss_and_gradients(variant, device, plain_paths(), masked)
     torch.testing.assert_close(fast, plain, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("variant", FROM_SCRATCH)
+def test_fast_and_plain_steps_mix_in_one_batch(variant, monkeypatch):
+    """As captions end, a time loop's steps become too small for the fast paths."""
+    monkeypatch.setattr(linear, "ONEDNN_FROM", 2**18)
+    plain = loss_and_gradients(variant, "cpu", plain_paths())
+    for size in (200, 800):
+        monkeypatch.setattr(switch, "WORTHWHILE_FROM", size)
+        mixed = loss_and_gradients(variant, "cpu", nullcontext())
+        torch.testing.assert_close(mixed, plain, atol=1e-5, rtol=1e-4)
 
 
 @pytest.mark.parametrize("variant", [name for name in FROM_SCRATCH if name != "hard"])

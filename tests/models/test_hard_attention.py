@@ -8,6 +8,8 @@ from attncap.config.models import Shape
 from attncap.models.show_attend_tell import HardAttention
 from attncap.training.objectives import CrossEntropy
 
+pytestmark = pytest.mark.usefixtures("fast_at_any_size")
+
 SHAPE = Shape(vocabulary=7, width=4, grid=(1, 3), saliency_width=1)
 UNBIASED = {"reward": "sum", "reinforce_weight": 1, "entropy_weight": 0, "expectation_share": 0}
 STEPS = 3

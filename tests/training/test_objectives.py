@@ -7,6 +7,8 @@ from attncap.data.dataset import Example
 from attncap.data.vocabulary import END, PAD, Vocabulary
 from attncap.training.objectives import CrossEntropy, SelfCritical, training_reward
 
+pytestmark = pytest.mark.usefixtures("fast_at_any_size")
+
 VOCABULARY = Vocabulary(["a", "b", "c", "d", "e", "f", "g", "h"])
 REFERENCES = [["a b c", "a rare b"], ["d e", "d scarce e f"], ["g h a", "c c"]]
 SAMPLES = ["a b c $", "a b $", "h h h h", "d e $", "$", "d e f $", "g h $", "c c $", "g h a $"]

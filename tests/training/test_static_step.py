@@ -29,6 +29,8 @@ from attncap.training.optimisation import make_optimiser
 from attncap.training.static_step import StaticUpdater
 from attncap.training.step import Updater
 
+pytestmark = pytest.mark.usefixtures("fast_at_any_size")
+
 CPU = torch.device("cpu")
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 # Three batches of one size, the last short of an image; then one of longer captions.

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attncap.models.ops.switch import is_plain
+from attncap.models.ops.switch import is_plain, stays_plain
 from attncap.models.ops.tokens import Groups
 
 # Elements of a temporary that still stays in a CPU's cache.
@@ -28,7 +28,7 @@ def lstm(from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, Ten
             gates = from_input.to(c.dtype), from_state.to(c.dtype)
             h, c, _ = torch.ops.aten._thnn_fused_lstm_cell(*gates, c)
         return h, c
-    if not is_plain():
+    if not stays_plain(c, 16 * c.numel()):
         return _LstmCell.apply(from_input, from_state, c)
     i, f, g, o = precise(from_input + from_state).chunk(4, dim=1)
     c = f.sigmoid() * c + i.sigmoid() * g.tanh()
@@ -67,7 +67,7 @@ def additive_scores(keys: Tensor, queries: Tensor, w: Tensor, images: Groups) ->
         return precise(
             images.unpad(torch.tanh(keys[:, None] + images.pad(queries)[:, :, None]) @ w)
         )
-    if is_plain() or keys.is_cuda:
+    if keys.is_cuda or stays_plain(keys, len(queries) * keys.shape[1:].numel()):
         return precise(torch.tanh(images.broadcast(keys) + queries[:, None]) @ w)
     if images.index is None and not torch.is_grad_enabled():
         return _scores_in_cache(keys, images.pad(queries), w).flatten(0, 1)
@@ -114,14 +114,14 @@ class _AdditiveScores(torch.autograd.Function):
 
 def weighted_sum(weights: Tensor, values: Tensor, images: Groups) -> Tensor:
     """sum_i weights_i values_i, [n, D], for weights [n, S] and each image's values [B, S, D]."""
-    if is_plain():
+    if stays_plain(values, weights.numel() * values.shape[2]):
         return (weights[:, :, None] * images.broadcast(values)).sum(1)
     return images.unpad(images.pad(weights.to(values.dtype)) @ values)
 
 
 def token_losses(logits: Tensor, targets: Tensor, smoothing: float = 0) -> tuple[Tensor, Tensor]:
     """Each token's smoothed cross-entropy, and its log-likelihood without a gradient."""
-    if is_plain():
+    if stays_plain(logits, logits.numel()):
         logits = precise(logits)
         losses = torch.nn.functional.cross_entropy(
             logits, targets, reduction="none", label_smoothing=smoothing

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from attncap.models.ops.switch import is_plain
+from attncap.models.ops.switch import is_plain, stays_plain
 
 HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
@@ -54,7 +54,8 @@ class Linear(nn.Linear):
         return self._product(often=True)
 
     def _product(self, often: bool) -> Product:
-        if is_plain():
+        size = self.weight.numel()
+        if is_plain() or (size < ONEDNN_FROM and stays_plain(self.weight, size)):
             return super().forward
         if (prepared := _fixed.get()) is not None and not torch.is_grad_enabled():
             if self not in prepared:

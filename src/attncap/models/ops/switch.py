@@ -1,14 +1,25 @@
-"""Turns the fast paths off, to test them or to debug a new model."""
+"""Turns the fast paths off: for small work, to test them, or to debug a new model."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+import torch
+
+# In fp32 on a CPU, a hand-written gradient's Python costs more than it saves on fewer elements.
+WORTHWHILE_FROM = 2**17
 
 _plain = ContextVar("plain", default=False)
 
 
 def is_plain() -> bool:
     return _plain.get()
+
+
+def stays_plain(x: torch.Tensor, elements: int) -> bool:
+    """For a fast path that would spare autograd that many `elements` of temporaries."""
+    is_small = elements < WORTHWHILE_FROM and x.is_cpu and torch.is_grad_enabled()
+    return is_plain() or (is_small and not torch.is_autocast_enabled("cpu"))
 
 
 @contextmanager
