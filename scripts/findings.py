@@ -9,7 +9,10 @@ from attncap.report.table import fixed
 CLAIMS = [
     ("Xu et al.", "attention helps", "soft", "no_attention"),
     ("Xu et al.", "hard attention beats soft", "hard", "soft"),
+    ("Worked example", "tuning the CNN helps", "soft_finetuned", "soft"),
+    ("Worked example", "so it does at equal epochs", "soft_finetuned", "soft_longer"),
     ("Lu et al.", "a sentinel beats spatial attention alone", "adaptive", "spatial"),
+    ("Ghonim and Arafat", "BERT's embeddings may help", "adaptive_bert", "adaptive"),
     ("Anderson et al.", "regions beat a grid", "updown", "updown_grid"),
     ("Anderson et al.", "optimising CIDEr raises it", "updown_scst", "updown"),
     ("Suleymanzade and Ahmed", "ARNet helps", "updown_arnet", "updown"),

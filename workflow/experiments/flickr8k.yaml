@@ -3,18 +3,14 @@
 dataset:
   name: flickr8k
 preset: small
+seeds: [1, 2, 3]
 
 features:
   siglip: {kind: grid, source: transformers, network: google/siglip-base-patch16-224}
   dino: {kind: grid, source: transformers, network: facebook/dinov2-base, pool_to: 8}
 
 variants:
-  soft:
-    seeds: [1, 2]
-  updown:
-    seeds: [1, 2, 3]
-
-  # Defined but not yet run on all of Flickr8k, and their rates are not tuned.
+  # Xu et al.'s CNN is frozen; this trains its last stage too. These rates are not tuned.
   soft_finetuned:
     follows: soft
     fine_tune: {stages: 1, learning_rate: 1.0e-4}
@@ -31,6 +27,7 @@ variants:
   # points there, but an ensemble does best with only that member tuned.
   best:
     ensemble: [siglip_transformer_scst, siglip_updown, dino_updown, siglip_soft]
+    seeds: [1]
   siglip_transformer:
     extends: transformer
     features: siglip
@@ -65,13 +62,18 @@ run:
   - no_attention
   - soft
   - hard
+  - soft_longer
+  - soft_finetuned
   - spatial
   - adaptive
+  - adaptive_bert
   - updown
+  - updown_grid
   - updown_arnet
   - updown_sentinel
   - updown_one_layer
   - updown_arnet_sentinel
+  - updown_arnet_both
   - updown_saliency
   - updown_scst
   - transformer
@@ -79,6 +81,16 @@ run:
   - best
 
 report:
+  pairs:
+    - {variant: soft, against: no_attention}
+    - {variant: hard, against: soft}
+    - {variant: soft_finetuned, against: soft}
+    - {variant: soft_finetuned, against: soft_longer}
+    - {variant: adaptive, against: spatial}
+    - {variant: adaptive_bert, against: adaptive}
+    - {variant: updown, against: updown_grid}
+    - {variant: updown_scst, against: updown}
+    - {variant: transformer_sca, against: transformer}
   notes:
     - >-
       In the results that come with attncap, the photos had been squashed to 224 x 224, and up to 19

@@ -20,7 +20,7 @@ defaults:
     input_dropout: 0.2
     dropout: 0.3
   training:
-    epochs: 10
+    epochs: 8
     # A few hundred images get more epochs.
     min_steps: 400
     batch_images: 20
@@ -51,7 +51,7 @@ variants:
   transformer:
     # A third layer overfits ResNet-50's features.
     model: {encoder_layers: 1, decoder_layers: 2, inner_size: 512, dropout: 0.1}
-    training: {learning_rate: 1.0e-3, epochs: 8}
+    training: {learning_rate: 1.0e-3}
 
 compute:
   shards: 4
