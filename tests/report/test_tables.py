@@ -249,6 +249,25 @@ def test_runs_with_other_settings_are_not_seeds(tmp_path, other, named):
         Study(paths, ReportSettings())
 
 
+OLDER, NEWER, OUTSIDE = {"parameters": 5}, {"parameters": 5, "recipe": {"model": {}}}, {}
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "warns"),
+    [
+        (OLDER, NEWER, True),
+        (NEWER, OLDER, True),
+        (OLDER, OLDER, False),
+        (NEWER, NEWER, False),
+        (NEWER, OUTSIDE, False),
+    ],
+)
+def test_a_pair_says_when_one_side_is_from_an_earlier_release(tmp_path, one, other, warns):
+    scores = [write_score(tmp_path, "a", BASE, **one), write_score(tmp_path, "b", BASE, **other)]
+    table = run(scores, tmp_path)["pairs.md"]
+    assert ("as well as the designs, in: a against b." in table) == warns
+
+
 def test_rules_can_name_the_outputs_without_numpy():
     check = "import sys, attncap.report.outputs; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -46,6 +46,13 @@ def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
         notes.append(
             f"Each run of {', '.join(paired)} is set against the run that it went on from."
         )
+    if spanning := [c.pair for c in contrasts if c.spans_releases]:
+        shown = study.settings.shown
+        named = "; ".join(f"{shown(p.variant)} against {shown(p.against)}" for p in spanning)
+        notes.append(
+            "One side was trained by an earlier release, so the settings may differ as well as "
+            f"the designs, in: {named}."
+        )
     if tests / (resamples + 1) >= ALPHA:
         notes.append(
             f"{resamples:,} resamples are too few for any to pass. Raise report.resamples."

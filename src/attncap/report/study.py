@@ -51,6 +51,12 @@ class Variant:
         return float(values.std()) if len(values := self.by_seed(measure)) > 1 else None
 
     @property
+    def lacks_recipe(self) -> bool:
+        """Trained here, but by a release that did not record its settings."""
+        training = self.runs[0].training
+        return "parameters" in training and not training.get("recipe")
+
+    @property
     def per_image(self) -> list[ImageStatistics]:
         return [run.per_image for run in self.runs]
 
@@ -66,6 +72,7 @@ class Contrast:
     corrected: dict[str, float] = field(default_factory=dict)
     verdicts: dict[str, str] = field(default_factory=dict)  # for the metrics of JUDGED
     is_paired: bool = False  # by seed, since the variant went on from the other's models
+    spans_releases: bool = False  # a preset may have changed between the two sides' training
 
     @property
     def noise(self) -> Noise:
@@ -185,8 +192,15 @@ class Study:
         }
         pool = [variant.per_image for variant in self.variants.values()]
         found = paired_test(*sides, self.settings.resamples, pool, follows, margins)
+        spans_releases = any(
+            older.lacks_recipe and newer.runs[0].training.get("recipe")
+            for older, newer in ((one, other), (other, one))
+        )
         return Contrast(
-            pair, {k: v for k, v in found.items() if k in self.columns}, is_paired=follows
+            pair,
+            {k: v for k, v in found.items() if k in self.columns},
+            is_paired=follows,
+            spans_releases=spans_releases,
         )
 
     def _test(self, pairs: list[PairSettings]) -> list[Contrast]:
