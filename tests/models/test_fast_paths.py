@@ -50,6 +50,23 @@ def test_loss_and_gradients(variant, device, masked):
     torch.testing.assert_close(fast, plain, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("wider", [False, True])
+def test_either_library_gives_the_gradients(wider, monkeypatch):
+    monkeypatch.setattr(linear, "ONEDNN_IS_WIDER", wider)
+    fast = loss_and_gradients("updown", "cpu", nullcontext())
+    plain = loss_and_gradients("updown", "cpu", plain_paths())
+    torch.testing.assert_close(fast, plain, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("flags", "wasted"),
+    [({"AuthenticAMD", "avx512f"}, True), ({"GenuineIntel", "avx512f"}, False), (set(), False)],
+)
+def test_small_products_leave_mkl_only_where_it_wastes_avx512(flags, wasted, monkeypatch):
+    monkeypatch.setattr(linear, "avx512_flags", lambda: flags)
+    assert linear.mkl_wastes_avx512() is wasted
+
+
 @pytest.mark.parametrize("variant", FROM_SCRATCH)
 def test_fast_and_plain_steps_mix_in_one_batch(variant, monkeypatch):
     """As captions end, a time loop's steps become too small for the fast paths."""

@@ -59,7 +59,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def avx512_flags() -> set[str]:
-    """The CPU's abilities, if torch uses AVX-512 on it."""
+    """The CPU's abilities and its maker's name, if torch uses AVX-512 on it."""
     try:
         flags = set(Path("/proc/cpuinfo").read_text().split())
     except OSError:

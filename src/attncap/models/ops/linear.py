@@ -15,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from attncap.models.ops.switch import is_plain, stays_plain
+from attncap.util.runtime import avx512_flags
 
 HAS_ONEDNN = (
     torch.backends.mkldnn.is_available()
@@ -22,10 +23,18 @@ HAS_ONEDNN = (
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
 )
-# Below this many weights MKL is the faster (docs/performance.md). With AVX-512, which MKL leaves
-# unused on AMD's processors, oneDNN wins sooner, and for gradients that are needed only once.
-WIDE_VECTORS = torch.backends.cpu.get_cpu_capability() == "AVX512"
-ONEDNN_FROM = 2**14 if WIDE_VECTORS else 2**18
+
+
+def mkl_wastes_avx512() -> bool:
+    """MKL uses it on Intel's processors alone."""
+    flags = avx512_flags()
+    return bool(flags) and "GenuineIntel" not in flags
+
+
+# Below this many weights MKL is the faster (docs/performance.md). Where oneDNN has the wider
+# vectors it wins sooner, and for gradients that are needed only once.
+ONEDNN_IS_WIDER = mkl_wastes_avx512()
+ONEDNN_FROM = 2**14 if ONEDNN_IS_WIDER else 2**18
 TYPICAL_ROWS = 100
 
 Product = Callable[[Tensor], Tensor]
@@ -110,7 +119,7 @@ class _Weights:
         )
 
     def times(self, left: Tensor, right: Tensor) -> Tensor:
-        return _onednn(left, right.t()) if self.onednn and WIDE_VECTORS else left @ right
+        return _onednn(left, right.t()) if self.onednn and ONEDNN_IS_WIDER else left @ right
 
     def recorded(self, link: Tensor, x: Tensor) -> Tensor:
         if self.pack and self.bias is None and not x.requires_grad and not x.any():
