@@ -268,6 +268,19 @@ def test_a_pair_says_when_one_side_is_from_an_earlier_release(tmp_path, one, oth
     assert ("as well as the designs, in: a against b." in table) == warns
 
 
+@pytest.mark.parametrize(("own", "other"), [(OLDER, NEWER), (NEWER, OLDER)])
+def test_another_releases_seeds_do_not_narrow_an_interval(tmp_path, own, other):
+    pair = [write_score(tmp_path, "a", BASE + 0.05 * seed, seed, **own) for seed in range(3)]
+    pair.append(write_score(tmp_path, "b", BASE + WOBBLE, **own))
+
+    def width(steady):
+        more = [write_score(tmp_path, "c", BASE, seed, **steady) for seed in range(5) if steady]
+        (contrast,) = Study([*pair, *more], SETTINGS).pairs
+        return contrast.differences["CIDEr"].high - contrast.differences["CIDEr"].low
+
+    assert width(steady=other) == width(steady=None) > 2 * width(steady=own)
+
+
 def test_rules_can_name_the_outputs_without_numpy():
     check = "import sys, attncap.report.outputs; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

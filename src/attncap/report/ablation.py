@@ -35,7 +35,13 @@ def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
         f"Equivalent means shown, in the same way, to lie within {margins.cider_points:g} CIDEr "
         f"points or {margins.perplexity_percent:g}% of perplexity. Intervals are not corrected.",
     ]
-    if any(contrast.noise == "images" for contrast in contrasts):
+    lacks_seeds = any(contrast.noise == "images" for contrast in contrasts)
+    if study.mixes_releases:
+        notes.append(
+            "The spread between seeds is pooled over the variants of a pair's own release."
+            + " Where none has a second seed, the interval counts images alone." * lacks_seeds
+        )
+    elif lacks_seeds:
         notes.append(
             "No variant has a second seed, so the intervals count images alone and nothing is "
             "decided. Set seeds: [1, 2, 3]."

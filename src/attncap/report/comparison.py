@@ -22,8 +22,8 @@ from attncap.report.table import (
 )
 
 WHY_EMPTY = {
-    "perplexity": "Perplexity is empty for a self-critical model, another vocabulary or an outside "
-    "system.",
+    "perplexity": "Perplexity is empty for a self-critical model, another vocabulary, an outside "
+    "system or a run of release 0.1.",
     "METEOR": "METEOR is empty where the fast scorer ran: it needs the official one, and Java.",
 }
 SHUFFLED_NOTE = (

@@ -148,6 +148,10 @@ class Study:
         self.columns = {key: own for key, own in every.items() if not own.is_control}
         self.controls = {key: own for key, own in every.items() if own.is_control}
 
+    @property
+    def mixes_releases(self) -> bool:
+        return len({variant.lacks_recipe for variant in self.variants.values()}) > 1
+
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
         """By variant and metric. One image alone has none."""
@@ -190,7 +194,9 @@ class Study:
             / 100
             * (other.score("perplexity") or 0),
         }
-        pool = [variant.per_image for variant in self.variants.values()]
+        # Releases' presets differ in how steady a run is, so one's seeds say little of another's.
+        releases = {one.lacks_recipe, other.lacks_recipe}
+        pool = [v.per_image for v in self.variants.values() if v.lacks_recipe in releases]
         found = paired_test(*sides, self.settings.resamples, pool, follows, margins)
         spans_releases = any(
             older.lacks_recipe and newer.runs[0].training.get("recipe")
