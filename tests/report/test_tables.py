@@ -177,6 +177,22 @@ def test_a_child_is_set_against_the_very_runs_that_it_followed(tmp_path):
     assert (pair["CIDEr_difference"], pair["CIDEr_verdict"]) == ("0.041000", "better")
 
 
+def test_children_that_repeat_their_parent_add_nothing_to_the_pool(tmp_path):
+    def seeds(name, **training):
+        return [write_score(tmp_path, name, BASE + 0.1 * n, n, **training) for n in range(3)]
+
+    def reach(*more):
+        scores = [write_score(tmp_path, "a", BASE), *seeds("b"), *more]
+        found = Study(scores, SETTINGS).pairs[0].differences["CIDEr"]
+        return found.high - found.value
+
+    # Student's t with 2 and with 6 degrees of freedom, for one run against the mean of three.
+    error = 0.1 * (1 + 1 / 3) ** 0.5
+    descendants = reach(*seeds("child", follows="b"), *seeds("grandchild", follows="child"))
+    assert descendants == pytest.approx(4.303 * error, rel=0.05)
+    assert reach(*seeds("child"), *seeds("grandchild")) == pytest.approx(2.447 * error, rel=0.05)
+
+
 def test_too_few_resamples_are_pointed_out(tmp_path):
     scores = [write_score(tmp_path, name, BASE) for name in ("base", "a")]
     few = SETTINGS.model_copy(update={"resamples": 10})

@@ -5,7 +5,7 @@ order. Its score is the mean over its seeds. docs/scoring.md gives the reasoning
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
@@ -53,6 +53,7 @@ class Runs:
 
     scores: np.ndarray  # [seeds]
     resampled: np.ndarray  # [seeds, resamples]
+    ancestor: str | None = None  # shared by the systems that went on from the same models
 
     @property
     def deviations(self) -> np.ndarray:
@@ -80,20 +81,23 @@ def paired_test(
     pool: Sequence[Sequence[ImageStatistics]] = (),
     follows: bool = False,
     margins: Mapping[str, float] | None = None,
+    ancestors: Sequence[str | None] = (),
 ) -> dict[str, Difference]:
     """Test each metric that both systems have, resampling the same images for both.
 
-    The systems of `pool`, by default these two, tell how much seeds differ. With `follows`, each
-    of the candidate's runs went on from the baseline's run in the same place.
+    The systems of `pool`, by default these two, tell how much seeds differ; `ancestors` names the
+    one that each went on from. With `follows`, each of the candidate's runs went on from the
+    baseline's run in the same place.
     """
     images = _image_count([*candidate, *baseline])
     ours, theirs, *pooled = (resample(own, resamples) for own in (candidate, baseline, *pool))
+    named = list(zip(pooled, ancestors or [None] * len(pool), strict=True))
     return {
         metric: difference(
             ours[metric],
             theirs[metric],
             images,
-            [own[metric] for own in pooled if metric in own],
+            [replace(own[metric], ancestor=name) for own, name in named if metric in own],
             follows,
             (margins or {}).get(metric),
         )
@@ -154,10 +158,17 @@ def _seed_variance(
 
     Seeds also differ by luck on single images. Resampling images counts that already.
     """
-    if not (freedom := sum(len(runs.scores) - 1 for runs in pool)):
+    seeded = [runs for runs in pool if len(runs.scores) > 1]
+    if not seeded:
         return None
-    squares = sum(len(runs.scores) * runs.scores.var() for runs in pool)
-    luck = sum(len(runs.scores) * runs.deviations.var(axis=0).mean() for runs in pool)
+    ancestors = [runs.ancestor for runs in seeded]
+    freedom = squares = luck = 0.0
+    for runs in seeded:
+        # A child repeats its parent's luck, so together they are one system's evidence.
+        share = 1 / ancestors.count(runs.ancestor) if runs.ancestor else 1
+        freedom += share * (len(runs.scores) - 1)
+        squares += share * len(runs.scores) * runs.scores.var()
+        luck += share * len(runs.scores) * runs.deviations.var(axis=0).mean()
     return np.maximum(squares / random.chisquare(freedom, shape) - luck / freedom, 0)
 
 

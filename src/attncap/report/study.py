@@ -179,6 +179,13 @@ class Study:
         runs = resample(self.variants[name].per_image, self.settings.resamples).get(metric)
         return None if runs is None else difference(runs, None, self.images)
 
+    def _ancestor(self, name: str) -> str:
+        """The first of the variants that this one went on from, as far as the scores tell."""
+        for _ in self.variants:  # bounded, since renamed score files could name each other
+            if name in self.variants:
+                name = self.variants[name].runs[0].training.get("follows") or name
+        return name
+
     def _contrast(self, pair: PairSettings) -> Contrast:
         one, other = (self.variants[name] for name in (pair.variant, pair.against))
         sides = one.per_image, other.per_image
@@ -196,8 +203,9 @@ class Study:
         }
         # Releases' presets differ in how steady a run is, so one's seeds say little of another's.
         releases = {one.lacks_recipe, other.lacks_recipe}
-        pool = [v.per_image for v in self.variants.values() if v.lacks_recipe in releases]
-        found = paired_test(*sides, self.settings.resamples, pool, follows, margins)
+        alike = [v for v in self.variants.values() if v.lacks_recipe in releases]
+        pool, ancestors = [v.per_image for v in alike], [self._ancestor(v.name) for v in alike]
+        found = paired_test(*sides, self.settings.resamples, pool, follows, margins, ancestors)
         spans_releases = any(
             older.lacks_recipe and newer.runs[0].training.get("recipe")
             for older, newer in ((one, other), (other, one))
