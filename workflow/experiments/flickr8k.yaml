@@ -10,10 +10,11 @@ features:
   dino: {kind: grid, source: transformers, network: facebook/dinov2-base, pool_to: 8}
 
 variants:
-  # Xu et al.'s CNN is frozen; this trains its last stage too. These rates are not tuned.
+  # Xu et al.'s CNN is frozen; this trains its last stage too.
   soft_finetuned:
     follows: soft
-    fine_tune: {stages: 1, learning_rate: 1.0e-4}
+    # This network's weights are large, and 1e-4 hardly moves them (docs/results.md).
+    fine_tune: {stages: 1, learning_rate: 3.0e-3}
     training: {epochs: 1, min_steps: 0, learning_rate: 5.0e-4}
   # Its control: the same further epoch with the CNN frozen.
   soft_longer:
@@ -93,5 +94,6 @@ report:
     - {variant: transformer_sca, against: transformer}
   notes:
     - >-
-      In the results that come with attncap, the photos had been squashed to 224 x 224, and up to 19
-      jobs shared one GPU, so the training times there do not compare the variants' costs.
+      In the results that come with attncap, the photos had been squashed to 224 x 224. Rows without
+      a grounding score are release 0.1's, with its settings; up to 19 of its jobs shared one GPU, so
+      their training times do not compare the variants' costs.
