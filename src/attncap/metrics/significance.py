@@ -218,7 +218,8 @@ def resample(seeds: Sequence[ImageStatistics], resamples: int) -> dict[str, Runs
     runs = [_resampled(run, resamples) for run in seeds]
     return {
         metric: Runs(
-            *(np.concatenate(parts) for parts in zip(*(run[metric] for run in runs), strict=True))
+            np.concatenate([run[metric][0] for run in runs]),
+            np.concatenate([run[metric][1] for run in runs]),
         )
         for metric in runs[0]
         if all(metric in run for run in runs)
