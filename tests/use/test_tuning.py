@@ -119,6 +119,10 @@ def test_a_backbone_is_that_of_the_grid_and_of_the_regions(network, source, monk
     given = []
     monkeypatch.setattr(run, "_run", lambda _, settings, *rest: given.append(settings))
     assert CliRunner().invoke(main, ["run", "flickr8k", "--backbone", network]).exit_code == 0
+    if source != "timm":
+        with pytest.raises(ConfigError, match="leave soft_finetuned out of `run`"):
+            load_experiment(given[0], PRESETS)
+        given[0]["run"].remove("soft_finetuned")
     sets = load_experiment(given[0], PRESETS).features
     assert (sets["grid"].source, sets["grid"].network) == (source, network)
     assert sets["regions"].backbone == sets["grid"]

@@ -60,7 +60,8 @@ def add_frozen_stages(name: str, variant: Trained, sets: dict[str, FeatureSettin
     if (grid := sets[variant.tuned_grid]).source != "timm":
         raise ConfigError(
             f"variants.{name}.fine_tune needs a grid of the source timm, but {variant.parent} "
-            f"reads '{variant.tuned_grid}', of the source {grid.source}"
+            f"reads '{variant.tuned_grid}', of the source {grid.source}. Choose another "
+            f"network, or leave {name} out of `run`"
         )
     stored = frozen_stages(grid, tuning)
     if sets.setdefault(variant.features, stored) != stored:
