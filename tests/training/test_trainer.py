@@ -96,6 +96,34 @@ def test_the_best_epoch_survives_a_kill(data, tmp_path, monkeypatch):
     np.testing.assert_equal(model.weights[0], seen[0])
 
 
+@pytest.mark.parametrize(
+    ("scores", "kept"),
+    [
+        ([0.50, 0.49, 0.485], 3),
+        ([0.50, 0.485, 0.47], 2),
+        ([0.50, 0.47, 0.49], 3),
+        ([0.5, 0.4, 0.4], 1),
+    ],
+)
+def test_the_last_epoch_near_the_best_is_kept_across_a_kill(
+    data, tmp_path, monkeypatch, scores, kept
+):
+    seen, settings = script_scores(monkeypatch, scores), SETTINGS | {"select_within": 2}
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        kill_at_step(patch, 14)
+        fit(data, tmp_path / "model", settings=settings)
+    model = fit(data, tmp_path / "model", settings=settings)
+    assert model.header.training["best_epoch"] == kept
+    np.testing.assert_equal(model.weights[0], seen[kept - 1])
+
+
+def test_an_epoch_near_the_best_is_no_gain(data, tmp_path, monkeypatch):
+    script_scores(monkeypatch, [0.50, 0.49, 0.49, 0.9])
+    settings = SETTINGS | {"epochs": 50, "stop_after": 2, "select_within": 2}
+    record = fit(data, tmp_path / "model", settings=settings).header.training
+    assert (len(record["epochs"]), record["best_epoch"]) == (3, 3)
+
+
 def test_a_checkpoint_of_other_settings_is_neither_used_nor_lost(data, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(Killed):
         kill_at_step(patch, 8)

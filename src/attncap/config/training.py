@@ -93,6 +93,7 @@ class TrainingSettings(Settings):
     average_epochs: NonNegativeFloat = 0  # the span of the weights' moving average
 
     select_by: Literal["Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "ROUGE_L", "CIDEr"] = "Bleu_4"
+    select_within: NonNegativeFloat = 0  # points below the best at which a later epoch still wins
     validation: DecodingSettings = DecodingSettings()
 
     precision: Precision | Literal["tf32"] = "auto"

@@ -29,6 +29,11 @@ class Progress:
     best_epoch: int = 0
     best_score: float = -1.0
     plateau_cuts: int = 0
+    close_epoch: int = 0  # the last one to come within `select_within` of the best
+
+    @property
+    def kept_epoch(self) -> int:
+        return max(self.best_epoch, self.close_epoch)
 
     @property
     def epochs_without_gain(self) -> int:

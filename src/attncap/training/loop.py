@@ -66,7 +66,7 @@ class Trainer:
         self.saved_at = time.monotonic()
 
     def run(self) -> dict[str, Any]:
-        """Train, leave the best epoch's weights in the model, and return the run's record."""
+        """Train, leave the kept epoch's weights in the model, and return the run's record."""
         progress, patience = self.progress, self.settings.stop_after or math.inf
         if self.job.watcher:
             self.job.watcher.start(progress, self.settings, self.epochs, self.batches)
@@ -91,7 +91,7 @@ class Trainer:
             "processes": self.group.size,
             **self.updater.record(),
             "selected_by": self.settings.select_by,
-            "best_epoch": progress.best_epoch,
+            "best_epoch": progress.kept_epoch,
             "epochs": progress.epochs,
         }
 
@@ -167,13 +167,16 @@ class Trainer:
         }
         progress.epochs.append(record)
         progress.batches_done, progress.sums = 0, {}
+        score = scores[settings.select_by]
         # A tie goes to the later epoch: on little data BLEU-4 stays zero while the model learns.
-        if scores[settings.select_by] >= progress.best_score:
-            progress.best_epoch, progress.best_score = epoch, scores[settings.select_by]
-            weights = self.average.model.state_dict()
-            self.best = {name: value.to("cpu", copy=True) for name, value in weights.items()}
+        if score >= progress.best_score:
+            progress.best_epoch, progress.best_score = epoch, score
         elif progress.epochs_without_gain % settings.plateau_epochs == 0:
             progress.plateau_cuts += 1
+        if score >= progress.best_score - settings.select_within / 100:
+            progress.close_epoch = epoch
+            weights = self.average.model.state_dict()
+            self.best = {name: value.to("cpu", copy=True) for name, value in weights.items()}
         self._save_if_due()
         self._log(record)
 

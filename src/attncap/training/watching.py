@@ -54,12 +54,13 @@ class Watcher:
     def _describe(self) -> None:
         progress, done = self._progress, self._steps_done()
         spent = sum(own["seconds"] for own in progress.epochs) + progress.sums.get("seconds", 0)
+        by, kept = self._settings.select_by, progress.kept_epoch
         self.state = {
             "epoch": min(len(progress.epochs) + 1, self._epochs),
             "epochs": self._epochs,
-            "selected_by": self._settings.select_by,
-            "best": progress.best_score if progress.best_epoch else None,
-            "best_epoch": progress.best_epoch,
+            "selected_by": by,
+            "best": progress.epochs[kept - 1]["validation"][by] if kept else None,
+            "best_epoch": kept,
             "seconds_left": spent / done * (self._epochs * self._batches - done) if done else None,
             "may_stop_early": self._settings.stop_after is not None,
         }
