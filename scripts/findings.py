@@ -37,16 +37,15 @@ def findings(tables: Path) -> str:
         found = ["not run", "not run"]
         if row := tested.get((variant, against)):
             found = [_in_words(row, "CIDEr", 100, 1), _in_words(row, "perplexity", 1, 2)]
-            if _has_recipe(tables, variant) != _has_recipe(tables, against):
+            if _release(tables, variant) != _release(tables, against):
                 found = ["not run at one budget", "not measured"]
         cells = [paper, claim, f"`{variant}` against `{against}`", *found]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
 
-def _has_recipe(tables: Path, variant: str) -> bool:
-    """Release 0.1 recorded none, and trained with other settings."""
-    return "recipe" in ScoreRecord.load(tables.parent / f"scores/{variant}.seed1.json").training
+def _release(tables: Path, variant: str) -> str | None:
+    return ScoreRecord.load(tables.parent / f"scores/{variant}.seed1.json").release
 
 
 def _in_words(row: dict[str, str], metric: str, scale: float, decimals: int) -> str:

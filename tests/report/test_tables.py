@@ -276,18 +276,23 @@ OLDER, NEWER, OUTSIDE = {"parameters": 5}, {"parameters": 5, "recipe": {"model":
         (OLDER, OLDER, False),
         (NEWER, NEWER, False),
         (NEWER, OUTSIDE, False),
+        (OLDER, OUTSIDE, False),
     ],
 )
 def test_a_pair_says_when_one_side_is_from_an_earlier_release(tmp_path, one, other, warns):
     scores = [write_score(tmp_path, "a", BASE, **one), write_score(tmp_path, "b", BASE, **other)]
     table = run(scores, tmp_path)["pairs.md"]
     assert ("as well as the designs, in: a against b." in table) == warns
+    assert ("a pair's own release" in table) == warns
 
 
-@pytest.mark.parametrize(("own", "other"), [(OLDER, NEWER), (NEWER, OLDER)])
-def test_another_releases_seeds_do_not_narrow_an_interval(tmp_path, own, other):
+@pytest.mark.parametrize(
+    ("own", "against", "other"),
+    [(OLDER, OLDER, NEWER), (NEWER, NEWER, OLDER), (OLDER, OUTSIDE, NEWER)],
+)
+def test_another_releases_seeds_do_not_narrow_an_interval(tmp_path, own, against, other):
     pair = [write_score(tmp_path, "a", BASE + 0.05 * seed, seed, **own) for seed in range(3)]
-    pair.append(write_score(tmp_path, "b", BASE + WOBBLE, **own))
+    pair.append(write_score(tmp_path, "b", BASE + WOBBLE, **against))
 
     def width(steady):
         more = [write_score(tmp_path, "c", BASE, seed, **steady) for seed in range(5) if steady]

@@ -51,10 +51,8 @@ class Variant:
         return float(values.std()) if len(values := self.by_seed(measure)) > 1 else None
 
     @property
-    def lacks_recipe(self) -> bool:
-        """Trained here, but by a release that did not record its settings."""
-        training = self.runs[0].training
-        return "parameters" in training and not training.get("recipe")
+    def release(self) -> str | None:
+        return self.runs[0].release
 
     @property
     def per_image(self) -> list[ImageStatistics]:
@@ -150,7 +148,7 @@ class Study:
 
     @property
     def mixes_releases(self) -> bool:
-        return len({variant.lacks_recipe for variant in self.variants.values()}) > 1
+        return len({variant.release for variant in self.variants.values()} - {None}) > 1
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
@@ -202,19 +200,17 @@ class Study:
             * (other.score("perplexity") or 0),
         }
         # Releases' presets differ in how steady a run is, so one's seeds say little of another's.
-        releases = {one.lacks_recipe, other.lacks_recipe}
-        alike = [v for v in self.variants.values() if v.lacks_recipe in releases]
+        releases = {one.release, other.release} - {None}
+        alike = [
+            v for v in self.variants.values() if not releases or v.release in {*releases, None}
+        ]
         pool, ancestors = [v.per_image for v in alike], [self._ancestor(v.name) for v in alike]
         found = paired_test(*sides, self.settings.resamples, pool, follows, margins, ancestors)
-        spans_releases = any(
-            older.lacks_recipe and newer.runs[0].training.get("recipe")
-            for older, newer in ((one, other), (other, one))
-        )
         return Contrast(
             pair,
             {k: v for k, v in found.items() if k in self.columns},
             is_paired=follows,
-            spans_releases=spans_releases,
+            spans_releases=len(releases) > 1,
         )
 
     def _test(self, pairs: list[PairSettings]) -> list[Contrast]:
