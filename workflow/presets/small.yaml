@@ -25,6 +25,8 @@ defaults:
     min_steps: 400
     batch_images: 20
     label_smoothing: 0.1
+    # Without it, Up-Down's two layers spend most of a short run recovering from its first steps.
+    unigram_bias: true
     optimiser: adamw
     learning_rate: 3.0e-3
     weight_decay: 0.01

@@ -73,6 +73,7 @@ class DecodingSettings(Settings):
 class TrainingSettings(Settings):
     objective: Literal["cross_entropy", "self_critical"] = "cross_entropy"
     label_smoothing: Share = 0.0
+    unigram_bias: bool = False  # a new model's output starts at the words' frequencies
     samples: Annotated[int, Field(ge=2)] = 5
     max_length: Length = TRAINING_LENGTH
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -28,6 +29,19 @@ def build_model(settings: DecoderSettings, shape: Shape, seed: int = 0) -> Decod
                 torch.default_generator.manual_seed(derive_seed(seed, name))
                 reset()
     return model
+
+
+def layers_by_vocabulary(
+    model: Decoder, settings: DecoderSettings, shape: Shape
+) -> list[torch.nn.Module]:
+    """The layers with a row for each token, so that a family need not name them."""
+    larger = build_model(settings, shape.model_copy(update={"vocabulary": shape.vocabulary + 1}))
+    return [
+        own
+        for own, other in zip(model.modules(), larger.modules(), strict=True)
+        if isinstance(own, torch.nn.Embedding | torch.nn.Linear)
+        and len(own.weight) != len(cast(torch.Tensor, other.weight))
+    ]
 
 
 def load_decoders(file: ModelFile, device: torch.device, source: Path) -> list[Decoder]:

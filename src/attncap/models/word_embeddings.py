@@ -12,20 +12,15 @@ from torch import nn
 from attncap.config.models import DecoderSettings, Shape
 from attncap.data.vocabulary import Vocabulary
 from attncap.errors import ConfigError, InputError
-from attncap.models.building import build_model
+from attncap.models.building import layers_by_vocabulary
 from attncap.models.decoder import Decoder
 
 log = logging.getLogger(__name__)
 
 
 def word_embeddings(model: Decoder, settings: DecoderSettings, shape: Shape) -> list[nn.Embedding]:
-    """The embeddings that grow with the vocabulary, so that a family need not name them."""
-    larger = build_model(settings, shape.model_copy(update={"vocabulary": shape.vocabulary + 1}))
-    found = [
-        own
-        for own, other in zip(model.modules(), larger.modules(), strict=True)
-        if isinstance(own, nn.Embedding) and own.num_embeddings != other.num_embeddings
-    ]
+    layers = layers_by_vocabulary(model, settings, shape)
+    found = [layer for layer in layers if isinstance(layer, nn.Embedding)]
     if not found:
         raise ConfigError(f"`word_vectors` need an nn.Embedding, and '{settings.family}' has none")
     return found

@@ -19,7 +19,7 @@ from attncap.models.file import Header, Member, ModelFile
 from attncap.models.inputs import FeatureSource
 from attncap.models.new_words import with_words
 from attncap.models.store import model_path, take_model
-from attncap.training.batches import TrainingSet
+from attncap.training.batches import TrainingSet, token_counts
 from attncap.training.checkpoint import checkpoint_path, remove_checkpoint
 from attncap.training.distributed import join_group, launch, under_torchrun
 from attncap.training.keys import model_key, recipe_record
@@ -91,7 +91,8 @@ def train(
         launch(sys.argv[1:], settings.processes, device, jobs_per_gpu)
         return
     if parent is None or start is None:
-        model = new_model(recipe, member, vocabulary, seed, word_vectors)
+        counts = token_counts(examples, vocabulary)
+        model = new_model(recipe, member, vocabulary, seed, word_vectors, counts)
     else:
         model = from_parent(recipe, member, start, parent)
 

@@ -114,6 +114,13 @@ class TrainingSet(Dataset[Batch]):
         )
 
 
+def token_counts(examples: Sequence[Example], vocabulary: Vocabulary) -> Tensor:
+    """[V]: how often each token is the one to predict."""
+    captions = (caption.split() for example in examples for caption in example.tokenised)
+    ids = (token for words in captions for token in (*vocabulary.encode(words), END))
+    return torch.from_numpy(np.bincount(np.fromiter(ids, np.int64), minlength=len(vocabulary)))
+
+
 def epoch_order(images: int, batch_images: int, seed: int, epoch: int) -> list[list[int]]:
     order = np.random.default_rng(derive_seed(seed, "order", epoch)).permutation(images).tolist()
     return [order[start : start + batch_images] for start in range(0, images, batch_images)]

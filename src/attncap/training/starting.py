@@ -11,15 +11,24 @@ from attncap.models.building import build_model, load_decoders
 from attncap.models.decoder import Decoder
 from attncap.models.file import Member, ModelFile
 from attncap.models.fine_tuned import FineTuned
+from attncap.models.unigram_bias import start_at_frequencies
 from attncap.models.word_embeddings import start_from, word_embeddings
 
 
 def new_model(
-    recipe: Recipe, member: Member, vocabulary: Vocabulary, seed: int, word_vectors: Path | None
+    recipe: Recipe,
+    member: Member,
+    vocabulary: Vocabulary,
+    seed: int,
+    word_vectors: Path | None,
+    counts: torch.Tensor,
 ) -> Decoder:
     if member.features.is_unfinished or recipe.fine_tuning:
         raise InputError("fine-tuning a CNN goes on from a trained parent, but none was given")
     model = build_model(recipe.model, member.shape, seed)
+    if recipe.training.unigram_bias:
+        smoothing = recipe.training.label_smoothing
+        start_at_frequencies(model, recipe.model, member.shape, counts, smoothing)
     if word_vectors:
         start_from(word_embeddings(model, recipe.model, member.shape), vocabulary, word_vectors)
     _freeze_words(model, recipe, member)
