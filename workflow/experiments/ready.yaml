@@ -35,6 +35,7 @@ variants:
       min_steps: 0
       batch_images: 20
       label_smoothing: 0.1
+      unigram_bias: false
       optimiser: adamw
       learning_rate: 1.0e-3
       weight_decay: 0.01
