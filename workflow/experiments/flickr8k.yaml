@@ -5,6 +5,11 @@ dataset:
 preset: small
 seeds: [1, 2, 3]
 
+defaults:
+  # Five epochs do as well as eight. Picking among the last ones by CIDEr is a lottery, which
+  # triples the spread of perplexity between seeds.
+  training: {epochs: 5, select_within: 2}
+
 features:
   siglip: {kind: grid, source: transformers, network: google/siglip-base-patch16-224}
   dino: {kind: grid, source: transformers, network: facebook/dinov2-base, pool_to: 8}
@@ -36,6 +41,8 @@ variants:
     training: &member_training
       epochs: 8
       average_epochs: 0
+      select_within: 0
+      unigram_bias: false
       validation: {length_normalisation: 0}
   siglip_transformer_scst:
     follows: siglip_transformer
