@@ -2,12 +2,9 @@
 
 import ast
 import sys
-import sysconfig
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
-
-_LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
 
 
 @cache
@@ -17,21 +14,35 @@ def imported_files(path: Path) -> tuple[Path, ...]:
     files: list[Path] = []
     for level, name in _summary(path)[1]:
         top, *inner = name.split(".")
-        folder = path.parents[level - 1] if level else root
-        if not level and not (root / top).is_dir() and not (root / f"{top}.py").is_file():
-            folder = _own_folder(top) or root
-        module = folder.joinpath(top, *inner)
-        files += filter(Path.is_file, [module.with_suffix(".py"), module / "__init__.py"])
+        if level:
+            folder: Path | None = path.parents[level - 1]
+        elif path.is_relative_to(root / top) or _is_own_neighbour(root, top):
+            folder = root
+        else:
+            folder = _own_folder(top)
+        if folder:
+            module = folder.joinpath(top, *inner)
+            files += filter(Path.is_file, [module.with_suffix(".py"), module / "__init__.py"])
     return tuple(files)
+
+
+def _is_own_neighbour(root: Path, top: str) -> bool:
+    return not _holds_libraries(root) and ((root / top).is_dir() or (root / f"{top}.py").is_file())
 
 
 @cache
 def _own_folder(top: str) -> Path | None:
-    """The folder that holds a module on PYTHONPATH or in an editable install."""
+    """The folder that holds attncap, or a module on PYTHONPATH or in an editable install."""
     spec = None if top in sys.stdlib_module_names else find_spec(top)
     place = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]), None)
     folder = Path(place).resolve().parent if place else None
-    return folder if folder and not any(map(folder.is_relative_to, _LIBRARIES)) else None
+    return folder if folder and (top == "attncap" or not _holds_libraries(folder)) else None
+
+
+@cache
+def _holds_libraries(folder: Path) -> bool:
+    """Not only this Python's own site-packages: a cluster's modules put others on the path."""
+    return any(folder.glob("*.dist-info"))
 
 
 def meaning(path: Path) -> str:
