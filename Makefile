@@ -51,8 +51,10 @@ tables: install
 		--config tables_only=true $(call overlay,$(name)) && ) true
 	$(BIN)/python scripts/update_docs.py
 
+# Scenes are generated, so DATA and ENTITIES are not theirs.
 reproduce: install
-	$(foreach name,$(COMMITTED),$(MAKE) EXPERIMENT=$(name) && ) true
+	$(foreach name,$(COMMITTED),$(MAKE) EXPERIMENT=$(name) \
+		$(if $(filter scenes%,$(name)),DATA= ENTITIES=) && ) true
 
 bench: install
 	$(BIN)/python benchmarks/run.py --device $(DEVICE) $(if $(PEER),--peer "$$PEER") \
