@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -47,7 +48,9 @@ class Traced:
         return work()
 
     def capture(self, work):
-        return torch.no_grad()(make_fx(work)())
+        # Noting each value's shape is most of a trace's time, and a replay reads none.
+        with patch("torch.fx.experimental.proxy_tensor.set_meta", lambda proxy, _: proxy):
+            return torch.no_grad()(make_fx(work)())
 
 
 class Untraced(Traced):
