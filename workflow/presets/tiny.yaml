@@ -29,11 +29,14 @@ defaults:
     schedule: one_cycle
     clip_norm: 10
     select_by: CIDEr
+    # On a CPU this is fp32. At these sizes bfloat16 is the slower.
+    precision: tf32
   self_critical:
     epochs: 1
     batch_images: 20
     learning_rate: 2.0e-4
     select_by: CIDEr
+    precision: tf32
 
 variants:
   soft:
