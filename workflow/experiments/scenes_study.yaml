@@ -1,5 +1,10 @@
-# The claims in docs/results.md that need ground truth: the default experiment, with three seeds.
+# The claims in docs/results.md that need ground truth: the default experiment, for longer and with
+# three seeds.
 experiment: scenes_study
 seeds: [1, 2, 3]
+
+defaults:
+  # At the `tiny` preset's last epoch, validation is still rising.
+  training: {epochs: 15}
 
 run: [no_attention, soft, hard, spatial, adaptive, updown, transformer, transformer_sca]
