@@ -50,7 +50,8 @@ def timing_loops() -> Iterator[list[Loop]]:
 class _Bar(tqdm):
     loop: Loop | None = None
 
-    def update(self, n: float | None = 1) -> bool | None:
+    # Releases of tqdm and of its stubs disagree on whether `n` may be None.
+    def update(self, n: Any = 1) -> bool | None:
         if self.loop and n:
             self.loop.marks.append((self.loop.items + int(n), time.monotonic()))
         return super().update(n)
