@@ -28,6 +28,9 @@ variants:
   adaptive_bert:
     extends: adaptive
     word_vectors: {source: google-bert/bert-base-uncased}
+  transformer:
+    # In five epochs, the preset's 1e-3 leaves validation perplexity about 1 higher.
+    training: {learning_rate: 2.5e-3}
 
   # `best` and its members, chosen on validation. Self-critical training gives the Transformer 7
   # points there, but an ensemble does best with only that member tuned.
@@ -43,6 +46,7 @@ variants:
       average_epochs: 0
       select_within: 0
       unigram_bias: false
+      learning_rate: 1.0e-3
       validation: {length_normalisation: 0}
   siglip_transformer_scst:
     follows: siglip_transformer
