@@ -35,10 +35,11 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.workflow
-def test_committed_tables_follow_from_the_committed_scores(tmp_path):
-    committed, copy = ROOT / "results" / "flickr8k", tmp_path / "results" / "flickr8k"
+@pytest.mark.parametrize("study", ["flickr8k", "scenes_study"])
+def test_committed_tables_follow_from_the_committed_scores(study, tmp_path):
+    committed, copy = ROOT / "results" / study, tmp_path / "results" / study
     shutil.copytree(committed, copy, ignore=shutil.ignore_patterns("tables", "plots", "pictures"))
-    snakemake(tmp_path, {"tables_only": True}, experiment="flickr8k")
+    snakemake(tmp_path, {"tables_only": True}, experiment=study)
 
     def contents(folder):
         return {path.name: path.read_text("utf-8") for path in folder.iterdir()}
