@@ -11,6 +11,8 @@ defaults:
   training: {epochs: 5, select_within: 2}
 
 features:
+  # As many slots as the grid has cells. The preset's 36 lose a point or two of validation CIDEr.
+  regions: {count: 49, tiles: 30}
   siglip: {kind: grid, source: transformers, network: google/siglip-base-patch16-224}
   dino: {kind: grid, source: transformers, network: facebook/dinov2-base, pool_to: 8}
 
