@@ -17,6 +17,9 @@ features:
   dino: {kind: grid, source: transformers, network: facebook/dinov2-base, pool_to: 8}
 
 variants:
+  hard:
+    # Xu et al. sample for half of the images. In five epochs a quarter does better on validation.
+    model: {hard: {expectation_share: 0.75}}
   # Xu et al.'s CNN is frozen; this trains its last stage too.
   soft_finetuned:
     follows: soft
