@@ -193,7 +193,8 @@ def test_words_that_only_look_like_markers_stay(file):
             ],
         ),
     ],
-    ids=lambda content: ascii(content)[:40],
+    # A workbook's bytes hold the time it was saved, and parallel workers must agree on the names.
+    ids=lambda content: ascii(content[:4] if isinstance(content, bytes) else content)[:40],
 )
 def test_these_layouts_are_read_unaided(file, content):
     assert read_captions(file(content)).captions == CAPTIONS
