@@ -33,6 +33,9 @@ variants:
   adaptive_bert:
     extends: adaptive
     word_vectors: {source: google-bert/bert-base-uncased}
+  updown_scst:
+    # It runs until two epochs bring no gain on validation.
+    training: {samples: 8, epochs: 20, stop_after: 2, average_epochs: 1, learning_rate: 3.0e-4}
   transformer:
     # In five epochs, the preset's 1e-3 leaves validation perplexity about 1 higher.
     training: {learning_rate: 2.5e-3}
