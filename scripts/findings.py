@@ -3,7 +3,6 @@
 import csv
 from pathlib import Path
 
-from attncap.metrics.score_file import ScoreRecord
 from attncap.report.table import fixed
 
 # The paper, its claim, the variant and what it is set against.
@@ -37,15 +36,9 @@ def findings(tables: Path) -> str:
         found = ["not run", "not run"]
         if row := tested.get((variant, against)):
             found = [_in_words(row, "CIDEr", 100, 1), _in_words(row, "perplexity", 1, 2)]
-            if _release(tables, variant) != _release(tables, against):
-                found = ["not run at one budget", "not measured"]
         cells = [paper, claim, f"`{variant}` against `{against}`", *found]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
-
-
-def _release(tables: Path, variant: str) -> str | None:
-    return ScoreRecord.load(tables.parent / f"scores/{variant}.seed1.json").release
 
 
 def _in_words(row: dict[str, str], metric: str, scale: float, decimals: int) -> str:

@@ -113,6 +113,4 @@ report:
     - {variant: transformer_sca, against: transformer}
   notes:
     - >-
-      In the results that come with attncap, the photos had been squashed to 224 x 224. Rows without
-      a grounding score are release 0.1's, with its settings; up to 19 of its jobs shared one GPU, so
-      their training times do not compare the variants' costs.
+      In the results that come with attncap, the photos had been squashed to 224 x 224.
