@@ -243,21 +243,39 @@ def keeps_state_in_python(self, output, tokens, likelihood):
     return {"extra": tokens.by_caption.total(output.logits[:, 0].square()) * self.calls}
 
 
+def spoils_the_capture(self, output, tokens, likelihood):
+    if torch.cuda.is_current_stream_capturing():
+        torch.cuda.synchronize()
+    return {}
+
+
+FAULTS = [
+    (reads_a_value, "cannot be captured"),
+    (counts_the_padding, "padding a batch changes its loss"),
+    (keeps_state_in_python, "a replay and an eager step differ"),
+]
+
+
 @pytest.mark.parametrize(
-    ("penalties", "cause"),
+    ("penalties", "cause", "device"),
     [
-        (reads_a_value, "cannot be captured"),
-        (counts_the_padding, "padding a batch changes its loss"),
-        (keeps_state_in_python, "a replay and an eager step differ"),
+        *((*fault, "cpu") for fault in FAULTS),
+        *(
+            pytest.param(*fault, "cuda", marks=pytest.mark.gpu)
+            for fault in [*FAULTS, (spoils_the_capture, "cannot be captured")]
+        ),
     ],
 )
-def test_a_family_that_cannot_be_captured_trains_eagerly(penalties, cause, monkeypatch, caplog):
+@pytest.mark.filterwarnings("error:.*(prototype feature|AccumulateGrad)")
+def test_a_family_that_cannot_be_captured_trains_eagerly(
+    penalties, cause, device, monkeypatch, caplog
+):
     monkeypatch.setattr(type(toy.model("spatial")), "penalties", penalties)
     with pytest.raises(TrainingError, match=cause):
-        static("spatial")(next(batches()), 1e-3)
-    updater, own = static("spatial", dropout=0.2), objective("spatial", dropout=0.2)
+        static("spatial", device=device)(next(batches()), 1e-3)
+    updater, own = static("spatial", device=device, dropout=0.2), objective("spatial", device, 0.2)
     updater.required = False
-    for each in updater, Updater(own, own.settings, CPU):
+    for each in updater, Updater(own, own.settings, torch.device(device)):
         torch.manual_seed(0)
         for batch in batches():
             each(batch, 1e-3)

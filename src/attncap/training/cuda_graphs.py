@@ -1,5 +1,6 @@
 """Capturing a function as a CUDA graph."""
 
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -21,7 +22,8 @@ class CudaGraphs:
         mode = torch.cuda.get_sync_debug_mode()
         torch.cuda.synchronize()
         try:
-            torch.cuda.set_sync_debug_mode("error")
+            with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+                torch.cuda.set_sync_debug_mode("error")
             with torch.cuda.stream(self.stream):
                 return work()
         finally:

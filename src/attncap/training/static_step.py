@@ -62,7 +62,8 @@ class StaticUpdater(Updater):
             except _UnsafeError as error:
                 if self.required:
                     raise TrainingError(f"compute.cuda_graphs is always, but {error}") from error
-                log.warning("Training without CUDA graphs, since %s", error)
+                # As text: a kept traceback would keep autograd's nodes on the capture's stream.
+                log.warning("Training without CUDA graphs, since %s", str(error))
                 self.given_up, self.replays, self.buffers = True, {}, {}
         return super().__call__(batch, rate)
 
