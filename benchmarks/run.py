@@ -40,19 +40,19 @@ def parameters(
 
 def time_models(
     sides: dict[str, Callable[[], None]],
-    dtypes: dict[str, torch.dtype],
+    precisions: dict[str, str],
     device: torch.device,
     per: int,
 ) -> Figures:
     """Every side is credited with the first one's arithmetic, which has no work on padding."""
-    before = {dtype: peak_rate(device, dtype) for dtype in set(dtypes.values())}
+    before = {own: peak_rate(device, own) for own in set(precisions.values())}
     times = alternate(sides, device, ROUNDS, per)
     # The better of two readings, so that a slow moment does not flatter the shares.
-    rates = {dtype: max(rate, peak_rate(device, dtype)) for dtype, rate in before.items()}
+    rates = {own: max(rate, peak_rate(device, own)) for own, rate in before.items()}
     flops = count_flops(next(iter(sides.values()))) / per
     for name, side in times.items():
-        side["fraction_of_peak"] = flops / side["median_s"] / rates[dtypes[name]]
-    named = {str(dtype).removeprefix("torch."): rate / 1e9 for dtype, rate in rates.items()}
+        side["fraction_of_peak"] = flops / side["median_s"] / rates[precisions[name]]
+    named = {own: rate / 1e9 for own, rate in rates.items()}
     return {**times, "gflop": flops / 1e9, "peak_gflops": named}
 
 
@@ -65,14 +65,15 @@ def train(name: str, peer: Peer | None, device: torch.device, folder: Path) -> F
         ours["ours_default"] = ("auto", usual)
     if on_gpu:
         ours |= {"ours_bf16": ("bf16", usual), "ours_eager": ("auto", "eager")}
-    sides, dtypes, theirs = {}, {}, None
+    sides, precisions, theirs = {}, {}, None
     for side, (precision, path) in ours.items():
         sides[side], model, updater = steps.ours(precision, path)
-        dtypes[side] = updater.dtype
+        precisions[side] = updater.record()["precision"]
     if peer is not None:
         for dtype, side in ({mixed: "peer_autocast"} | {torch.float32: "peer_fp32"}).items():
-            (sides[side], theirs), dtypes[side] = peer.trainer(steps, dtype, folder), dtype
-    figures = time_models(sides, dtypes, device, per=steps.count)
+            sides[side], theirs = peer.trainer(steps, dtype, folder)
+            precisions[side] = str(dtype).removeprefix("torch.")
+    figures = time_models(sides, precisions, device, per=steps.count)
     figures.setdefault("ours_default", figures["ours_fp32"])
     return figures | {"parameters": parameters(model, theirs, must_match=name == "train")}
 
@@ -87,7 +88,7 @@ def beam(variant: str, ours: Ours, peer: Peer | None) -> Figures:
         for size in (images // 8, images // 4, images // 2, images):
             tried[size] = size / seconds(partial(their_decode, size, size), ours.device)
         sides["peer"] = partial(their_decode, images, max(tried, key=tried.__getitem__))
-    figures = time_models(sides, dict.fromkeys(sides, torch.float32), ours.device, per=images)
+    figures = time_models(sides, dict.fromkeys(sides, "float32"), ours.device, per=images)
     for name in sides:
         figures[name]["images_per_second"] = 1 / figures[name]["median_s"]
     return figures | {"parameters": parameters(model, theirs), "peer_rate_by_batch_size": tried}

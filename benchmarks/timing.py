@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from attncap.models.ops import Linear, fixed_weights
-from attncap.util.runtime import autocast, has_bfloat16
+from attncap.util.runtime import autocast, has_bfloat16, tensor_float32
 
 
 def seconds(work: Callable[[], object], device: torch.device) -> float:
@@ -39,12 +39,13 @@ def summary(times: list[float]) -> dict[str, Any]:
     return {"median_s": statistics.median(times), "min_s": min(times), "max_s": max(times)}
 
 
-def peak_rate(device: torch.device, dtype: torch.dtype) -> float:
+def peak_rate(device: torch.device, precision: str) -> float:
     """The most FLOP/s that a large square product reaches, by PyTorch's default or our layer."""
     size = 8192 if device.type == "cuda" else 2048
+    dtype = torch.float32 if precision == "tf32" else getattr(torch, precision)
     layer = Linear(size, size, bias=False, device=device)
     x, weight = torch.randn(size, size, device=device, dtype=dtype), layer.weight.detach().to(dtype)
-    with fixed_weights(), autocast(device, dtype):
+    with fixed_weights(), autocast(device, dtype), tensor_float32(precision == "tf32"):
         found = alternate({"default": lambda: x @ weight.T, "ours": lambda: layer(x)}, device, 9)
     return 2 * size**3 / min(side["min_s"] for side in found.values())
 
