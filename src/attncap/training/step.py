@@ -26,7 +26,7 @@ class Updater:
         self.objective, self.settings = objective, settings
         self.device, self.processes = device, processes
         on_gpu, precision = device.type == "cuda", settings.precision
-        # On an H100, bfloat16's casts cost a step more than its products save.
+        # On a GPU, bfloat16's casts cost a step about what its products save.
         self.tf32 = on_gpu and precision in ("auto", "tf32") and has_bfloat16(device)
         self.dtype = compute_dtype(
             "fp32" if self.tf32 or precision == "tf32" else precision, device
