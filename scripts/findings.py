@@ -48,4 +48,6 @@ def _in_words(row: dict[str, str], metric: str, scale: float, decimals: int) -> 
         fixed(scale * float(row[f"{metric}_{part}"]), decimals, signed=True)
         for part in ("difference", "low", "high")
     )
-    return f"{verdict if verdict == 'undecided' else f'**{verdict}**'}: {value} ({low} to {high})"
+    shown = verdict if verdict == "undecided" else f"**{verdict}**"
+    unused = f", with {row['unused_mechanisms']}" if row["unused_mechanisms"] else ""
+    return f"{shown}{unused}: {value} ({low} to {high})"

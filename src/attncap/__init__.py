@@ -3,8 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from attncap import _old_names  # noqa: F401
-
 if TYPE_CHECKING:
     from attncap.config.registry import register
     from attncap.inference.captioner import Captioner

@@ -17,7 +17,7 @@ from attncap.models.spatial_cross_attention import SpatialTerm
 pytestmark = pytest.mark.usefixtures("fast_at_any_size")
 
 LENGTHS = [4, 2, 5, 3]  # two images with two captions each
-RAW = {"normalise_features": False, "project_to": None}
+RAW = {"normalise_features": False, "project_to": None, "arnet_weight": 0.005}
 
 
 def affine(layer, x):
@@ -159,7 +159,8 @@ def test_updown(sentinel, saliency, arnet):
             h1, c1 = cell(x1, h1, c1, m.gates1_word, m.gates1_mean, m.gates1_state)
             slots = [(v_i, affine(m.attention.W_key, v_i)) for v_i in v]
             if saliency:
-                slot = affine(m.saliency_input.projection, saliency_map).relu()
+                slot = affine(m.saliency_input.projection, saliency_map)
+                slot = slot / slot.norm() * sum(v_i.norm() for v_i in v) / len(v)
                 slots.append((slot, affine(m.saliency_key, slot)))
             if sentinel:
                 own = m.sentinel

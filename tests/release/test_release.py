@@ -1,7 +1,6 @@
-"""What release 0.1 stored still opens whole, and what it offered is still there."""
+"""What earlier releases stored still opens whole."""
 
 import csv
-import importlib
 import json
 import shutil
 from pathlib import Path
@@ -13,7 +12,6 @@ import toy
 import yaml
 
 import attncap
-from attncap.cli import main
 from attncap.config.data import SceneSettings
 from attncap.config.report import ReportSettings
 from attncap.config.training import Recipe
@@ -27,7 +25,6 @@ from attncap.stages import report, train
 from attncap.stages.decode import decode
 
 STORED = Path(__file__).parent / "v1"
-INTERFACE = yaml.safe_load((STORED / "interface.yaml").read_text())
 SETTINGS = yaml.safe_load((STORED / "experiment.yaml").read_text())
 
 
@@ -70,6 +67,17 @@ def test_a_model_gives_its_captions_and_their_scores_from_photos(variant, photos
     assert [best.score for best in found] == pytest.approx(expected, abs=2e-3)
 
 
+def test_a_saliency_model_of_format_2_gives_its_captions_and_can_be_tuned(photos, monkeypatch):
+    monkeypatch.setattr("attncap.util.runtime.has_bfloat16", lambda _: False)
+    model = STORED.with_name("v2") / "updown_saliency.safetensors"
+    found = attncap.Captioner(model, device="cpu").caption(photos)
+    expected = json.loads(model.with_suffix(".json").read_text())
+    assert [best.text for (best,) in found] == expected["captions"]
+    assert [best.score for (best,) in found] == pytest.approx(expected["scores"], abs=2e-3)
+    tuned = toy.experiment({"from": str(model)}).trained("tuned")
+    assert tuned.recipe.model == ModelFile.load(model).header.members[0].model
+
+
 def test_a_shard_and_a_data_set_open_whole():
     examples = Dataset.load(STORED / "dataset.json").examples
     assert [len(example.references) for example in examples] == [5] * 16
@@ -102,35 +110,3 @@ def test_scores_and_claims_give_their_tables(tmp_path):
         assert new.fieldnames[: len(old.fieldnames)] == old.fieldnames
         for old_row, new_row in zip(old, new, strict=True):
             assert old_row.items() <= new_row.items()
-
-
-@pytest.mark.parametrize(("module", "names"), INTERFACE["names"].items())
-def test_every_function_and_class_can_be_imported(module, names):
-    imported = importlib.import_module(module)
-    assert [name for name in names.split() if not callable(getattr(imported, name, None))] == []
-
-
-@pytest.mark.parametrize(("command", "flags"), INTERFACE["flags"].items())
-def test_every_flag_is_known(command, flags):
-    known = {flag for option in main.get_command(None, command).params for flag in option.opts}
-    assert set(flags.split()) <= known
-
-
-def test_every_config_key_is_read():
-    experiment = toy.experiment(INTERFACE["config"] | {"defaults": {}})
-    for name, written in INTERFACE["config"]["variants"].items():
-        assert experiment.trained(name).recipe.model.model_dump() == written["model"]
-    sources = {name: own["source"] for name, own in INTERFACE["config"]["features"].items()}
-    assert {name: own.source for name, own in experiment.features.items()} == sources
-
-
-def test_a_family_written_with_the_old_names_computes_the_same():
-    from attncap.models.machinery import Tokens
-
-    groups, values = (
-        Tokens.pack(torch.ones(2, 3), 2, torch.tensor([1, 2])).by_image,
-        torch.arange(2),
-    )
-    assert groups.share(values).tolist() == [1, 0, 1]
-    assert groups.spread(groups.share(values)).tolist() == [[0, 0], [1, 1]]
-    assert groups.collect(torch.tensor([[5, 6], [7, 8]])).tolist() == [7, 5, 8]

@@ -12,11 +12,13 @@ from safetensors.torch import load_file, save_file
 
 import attncap
 from attncap.config.features import GridSettings
+from attncap.config.training import FineTuningSettings
 from attncap.data.dataset import Example
 from attncap.errors import ConfigError
 from attncap.features.cnn_stages import random_crops
 from attncap.features.extractor import build_extractor
 from attncap.models.file import ModelFile
+from attncap.models.fine_tuned import FineTuned
 from attncap.stages.decode import decode
 from attncap.stages.features import extract
 from attncap.stages.train import train
@@ -30,6 +32,11 @@ VARIANTS = {
         "follows": "soft",
         "fine_tune": {"learning_rate": 1e-4},
         "training": {"epochs": 1, "batch_images": 8, "learning_rate": 0.01, "weight_decay": 0},
+    },
+    "by_default": {
+        "follows": "soft",
+        "fine_tune": {},
+        "training": {"epochs": 1, "batch_images": 8},
     },
     "rewarded": {"follows": "stored"},
     "control": {"extends": "one_step", "fine_tune": {"stages": 0}},
@@ -175,6 +182,29 @@ def test_the_cnn_and_the_parents_decoder_each_move_at_their_own_rate(study):
     for part, rate in [("cnn.", 1e-4), ("decoder.", 0.01)]:
         largest = max(step for name, step in steps.items() if name.startswith(part))
         assert largest == pytest.approx(rate, rel=0.01)
+
+
+def test_by_default_the_first_step_is_a_fixed_share_of_the_weights_size(study):
+    tuned = study.weights("by_default")
+    last = {name: v for name, v in study.pretrained.items() if "layer4" in name and v.ndim == 4}
+    size = np.concatenate([weight.ravel() for weight in last.values()]).std()
+    step = max(np.abs(tuned[f"cnn.tuned.{name}"] - weight).max() for name, weight in last.items())
+    assert step == pytest.approx(0.015 * size, rel=0.02)
+
+
+@pytest.mark.parametrize("scale", [0.1, 10])
+def test_the_default_rate_follows_the_weights_and_a_given_one_does_not(study, scale):
+    features = study.experiment.features[study.experiment.trained("by_default").features]
+
+    def rates(factor):
+        model = FineTuned(toy.model("soft"), features)
+        for weight in model.cnn.parameters():
+            weight.data *= factor
+        for settings in (FineTuningSettings(), FineTuningSettings(learning_rate=1e-5)):
+            model.unfreeze(settings, decoder_rate=1)
+            yield model.cnn.tuned.rate_share
+
+    assert list(rates(scale)) == pytest.approx([scale * next(rates(1)), 1e-5], rel=1e-5)
 
 
 def test_with_no_stages_the_decoder_alone_takes_the_same_step(study):

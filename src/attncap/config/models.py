@@ -1,6 +1,6 @@
 """What the settings of all model families share. Each family's own are in its file."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import PositiveInt, SerializeAsAny
 
@@ -46,3 +46,10 @@ class LstmSettings(DecoderSettings):
 
 
 ModelSettings = SerializeAsAny[DecoderSettings]
+
+
+def as_stored(model: dict[str, Any]) -> dict[str, Any]:
+    """A stored model's settings, with those that it predates set to what it was trained with."""
+    if model.get("family") == "updown" and model.get("saliency"):
+        return {"saliency_slot": "relu"} | model
+    return model

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from attncap.config.base import Settings
 from attncap.config.checking import checked, merge
 from attncap.config.features import FeatureSettings
-from attncap.config.models import ModelSettings
+from attncap.config.models import ModelSettings, as_stored
 from attncap.config.ready import model_path
 from attncap.config.training import DecodingSettings
 from attncap.errors import ConfigError
@@ -94,7 +94,8 @@ def _read(path: Path) -> dict[str, Any]:
         with safe_open(path, framework="numpy") as file:
             header = json.loads(file.metadata()["attncap"])
         members, decoding = header["members"], header["decoding"]
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        members = [member | {"model": as_stored(member["model"])} for member in members]
+    except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise ConfigError(f"from: {path}: not a model file of attncap's, or cut short") from error
     if len(members) != 1:
         raise ConfigError(f"from: {path} is an ensemble; give one of its members")

@@ -32,7 +32,7 @@ class WordVectorSettings(Settings):
 
 class FineTuningSettings(Settings):
     stages: NonNegativeInt = 1  # 0 trains the decoder alone, as a control
-    learning_rate: PositiveFloat = 1e-5
+    learning_rate: PositiveFloat | Literal["auto"] = "auto"  # `auto` follows the weights' size
     crop: Annotated[float, Field(gt=0, le=1)] = 1  # the least share of each side that is kept
 
 

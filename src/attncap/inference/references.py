@@ -22,6 +22,7 @@ class Reading:
     nats: float  # minus the log-likelihood of all the image's references
     tokens: int  # their words and ends
     attention: list[np.ndarray]  # [words, S] for each reference; an ensemble's first member's
+    mechanisms: dict[str, float]  # each one's size, summed over the tokens; none for an ensemble
 
 
 def read_references(
@@ -59,7 +60,14 @@ def _read_batch(
     log_p = torch.stack(each).double().logsumexp(0) - math.log(len(models))
     nats, sizes = (-tokens.by_image.total(log_p)).tolist(), lengths.view(-1, k).tolist()
     attention = tokens.by_caption.pad(outputs[0].attention).unflatten(0, (-1, k)).cpu().numpy()
+    mechanisms = models[0].mechanisms(outputs[0]) if len(models) == 1 else {}
+    totals = {name: tokens.by_image.total(size).tolist() for name, size in mechanisms.items()}
     return [
-        Reading(own_nats, sum(own), [weights[n, : size - 1] for n, size in enumerate(own) if size])
-        for own_nats, own, weights in zip(nats, sizes, attention, strict=True)
+        Reading(
+            nats[image],
+            sum(sizes[image]),
+            [attention[image, n, : size - 1] for n, size in enumerate(sizes[image]) if size],
+            {name: total[image] for name, total in totals.items()},
+        )
+        for image in range(len(examples))
     ]

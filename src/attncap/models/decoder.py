@@ -39,7 +39,7 @@ class Output:
     logits: Tensor  # [P, vocabulary]
     attention: Tensor  # [P, S]; with the extras, each row sums to one
     extras: Tensors = field(default_factory=dict)  # [P] each: the sentinel's or saliency's weight
-    internals: Tensors = field(default_factory=dict)  # whatever `penalties` needs
+    internals: Tensors = field(default_factory=dict)  # for `penalties` and `mechanisms`
 
 
 class Decoder(nn.Module, ABC):
@@ -60,3 +60,7 @@ class Decoder(nn.Module, ABC):
     def penalties(self, output: Output, tokens: Tokens, log_likelihood: Tensor) -> Tensors:
         """Further weighted losses by name, [B*K] each. `log_likelihood` is each token's."""
         return {}
+
+    def mechanisms(self, output: Output) -> Tensors:
+        """The size of each thing that this variant adds, [P] each, to tell whether it is used."""
+        return output.extras

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from attncap.config.base import Settings
 from attncap.config.data import TokenSettings
 from attncap.config.features import FeatureSettings, Weights
-from attncap.config.models import ModelSettings, Shape
+from attncap.config.models import ModelSettings, Shape, as_stored
 from attncap.config.registry import PACKAGE
 from attncap.config.training import DecodingSettings
 from attncap.errors import InputError
 from attncap.util.files import atomic_path, check_format
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A million words fit. safetensors' own limit would let a header take gigabytes to parse.
 MOST_HEADER_BYTES = 16_000_000
 
@@ -32,6 +32,11 @@ class Member(Settings):
     saliency: FeatureSettings | None = None
     # Of each feature set's extractor, by kind. Format 1 has none, and imported features have none.
     weights: dict[str, Weights] = Field(default_factory=dict)
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _migrate(cls, model: Any) -> Any:
+        return as_stored(model) if isinstance(model, dict) else model
 
     @property
     def feature_sets(self) -> list[FeatureSettings]:

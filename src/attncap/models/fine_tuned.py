@@ -1,14 +1,21 @@
 """Any decoder with the last stages of its CNN in front, so that the two train as one model."""
 
+import logging
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from attncap.config.features import FeatureSettings
 from attncap.config.training import FineTuningSettings
 from attncap.models.decoder import Decoder, Features, Memory, Output, State
 from attncap.models.ops import Tensors, Tokens
+
+# Adam's steps do not grow with the weights, and networks' weights differ tenfold in size.
+RATE_PER_WEIGHT = 0.015
+
+log = logging.getLogger(__name__)
 
 
 class FineTuned(Decoder):
@@ -21,7 +28,11 @@ class FineTuned(Decoder):
 
     def unfreeze(self, settings: FineTuningSettings, decoder_rate: float) -> None:
         self.cnn.tuned.requires_grad_(True)
-        self.cnn.tuned.rate_share = settings.learning_rate / decoder_rate
+        rate = settings.learning_rate
+        if rate == "auto":
+            rate = RATE_PER_WEIGHT * _root_mean_square(self.cnn.tuned)
+        log.info("the CNN's last stages are tuned at a rate of %.2g", rate)
+        self.cnn.tuned.rate_share = rate / decoder_rate
         self.cnn.crop = settings.crop
 
     def encode(self, features: Features) -> Memory:
@@ -35,3 +46,12 @@ class FineTuned(Decoder):
 
     def penalties(self, output: Output, tokens: Tokens, log_likelihood: Tensor) -> Tensors:
         return self.decoder.penalties(output, tokens, log_likelihood)
+
+    def mechanisms(self, output: Output) -> Tensors:
+        return self.decoder.mechanisms(output)
+
+
+def _root_mean_square(stages: nn.Module) -> float:
+    """Of the convolutions' and linear layers' weights. A norm's scale is near 1 in any network."""
+    weights = [weight.detach().flatten() for weight in stages.parameters() if weight.ndim > 1]
+    return torch.cat(weights).double().square().mean().sqrt().item()

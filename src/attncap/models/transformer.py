@@ -12,7 +12,7 @@ from attncap.config.models import DecoderSettings, Shape
 from attncap.config.registry import register
 from attncap.models.decoder import Decoder, Features, Memory, Output, State
 from attncap.models.layers import FeatureInput, padding, real_values
-from attncap.models.ops import Dropout, Linear, Tokens
+from attncap.models.ops import Dropout, Linear, Tensors, Tokens
 from attncap.models.spatial_cross_attention import SpatialTerm
 
 
@@ -95,7 +95,7 @@ class DecoderLayer(Layer):
 
     def forward(
         self, x: Tensor, tokens: Tokens, memory: Memory, cache: State, future: Tensor | None
-    ) -> tuple[Tensor, Tensor, State]:
+    ) -> tuple[Tensor, Tensors, State]:
         captions, images = tokens.by_caption, tokens.by_image
         q, k, v = self.split_heads(captions.pad(self.self_qkv(self.self_norm(x))), 3)
         k, v = torch.cat([cache[self.k], k], 2), torch.cat([cache[self.v], v], 2)
@@ -105,10 +105,12 @@ class DecoderLayer(Layer):
         (q,) = self.split_heads(images.pad(self.cross_q(self.cross_norm(x))), 1)
         attended, alpha = attend(q, memory[self.k], memory[self.v], memory.get("padding"))
         attended, alpha = images.unpad(attended), images.unpad(alpha)
+        cross = {"alpha": alpha, "attended": attended}
         if self.spatial is not None:
-            attended = attended + self.spatial(alpha)
+            cross["spatial"] = self.spatial(alpha)
+            attended = attended + cross["spatial"]
         x = x + self.dropout(self.cross_out(attended))
-        return x + self.dropout(self.feed_forward(x)), alpha, {self.k: k, self.v: v}
+        return x + self.dropout(self.feed_forward(x)), cross, {self.k: k, self.v: v}
 
 
 @register(TransformerSettings)
@@ -156,10 +158,24 @@ class Transformer(Decoder):
         x = self.dropout(x + tokens.by_caption.unpad(positions))
 
         cache: State = {}
-        for layer in self.layers:
-            x, alpha, own_cache = layer(x, tokens, memory, state, future)
-            cache |= own_cache
-        return Output(self.W_p(self.decoder_norm(x)), alpha.mean(1)), cache
+        internals: Tensors = {}
+        for n, layer in enumerate(self.layers):
+            x, cross, layer_cache = layer(x, tokens, memory, state, future)
+            cache |= layer_cache
+            internals |= {f"{name}{n}": value for name, value in cross.items()}
+        logits = self.W_p(self.decoder_norm(x))
+        return Output(logits, cross["alpha"].mean(1), internals=internals), cache
+
+    def mechanisms(self, output: Output) -> Tensors:
+        """The spatial term's norm over that of the attended values, averaged over the layers."""
+        if self.layers[0].spatial is None:
+            return {}
+        parts = output.internals
+        ratios = [
+            parts[f"spatial{n}"].norm(dim=1) / parts[f"attended{n}"].norm(dim=1)
+            for n in range(len(self.layers))
+        ]
+        return {"spatial_cross_attention": torch.stack(ratios).mean(0)}
 
 
 def _sinusoids(times: Tensor, size: int) -> Tensor:

@@ -31,6 +31,7 @@ class UpDownSettings(LstmSettings):
     one_layer: bool = False
     sentinel: bool = False
     saliency: bool = False
+    saliency_slot: Literal["linear", "relu"] = "linear"  # model files before format 3 have relu
     arnet: Literal["none", "attention", "language", "both"] = "none"
     arnet_weight: NonNegativeFloat = 0.005
 
@@ -65,6 +66,24 @@ class Sentinel(nn.Module):
         return lambda gate, h2_h1, m: W_s(torch.sigmoid(gate + gate_state(h2_h1)) * m.tanh())
 
 
+class SaliencySlot(nn.Module):
+    """W_m m + b, rescaled to the mean norm of the image's regions.
+
+    Adam moves a map's 4,096 weights together. Left free, the norm grows until the slot's key
+    saturates the attention's tanh, and then it gets no gradient.
+    """
+
+    def __init__(self, map_width: int, width: int) -> None:
+        super().__init__()
+        self.projection = Linear(map_width, width)
+
+    def forward(self, saliency: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
+        precise = self.projection.weight.dtype
+        slot = self.projection(saliency.to(precise)).to(precise)
+        scale = mean_of_slots(v.to(precise).norm(dim=2, keepdim=True), mask)
+        return (scale[:, None] * nn.functional.normalize(slot, dim=2)).to(v.dtype)
+
+
 @register(UpDownSettings)
 class UpDown(Decoder):
     def __init__(self, settings: UpDownSettings, shape: Shape) -> None:
@@ -92,7 +111,11 @@ class UpDown(Decoder):
         self.arnets = nn.ModuleDict({h: ARNet(hidden) for h in RECONSTRUCTED[settings.arnet]})
         if settings.saliency:
             assert shape.saliency_width is not None
-            self.saliency_input = FeatureInput(settings, shape.saliency_width, width)
+            self.saliency_input = (
+                SaliencySlot(shape.saliency_width, width)
+                if settings.saliency_slot == "linear"
+                else FeatureInput(settings, shape.saliency_width, width)
+            )
             self.saliency_key = Linear(width, settings.attention_size)
 
     def encode(self, features: Features) -> Memory:
@@ -104,7 +127,8 @@ class UpDown(Decoder):
             if self.sentinel is not None:
                 memory["sentinel_gate"] = self.sentinel.gate_mean(v_mean)
         if self.settings.saliency:
-            slot = self.saliency_input(features.saliency)
+            regions = (v, features.mask) if self.settings.saliency_slot == "linear" else ()
+            slot = self.saliency_input(features.saliency, *regions)
             memory["v"] = torch.cat([v, slot], 1)
             memory["keys"] = torch.cat([memory["keys"], self.saliency_key(slot)], 1)
             if "padding" in memory:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from attncap.metrics.statistics import columns
 from attncap.report.comparison import column_notes, scale_note, signature_notes
 from attncap.report.layout import chosen_columns, chosen_scores, score_rows
+from attncap.report.mechanisms import unused_in
 from attncap.report.study import ALPHA, JUDGED, VERDICT_METRIC, Contrast, Study
 from attncap.report.table import MISSING, Cell, Result, Row, Table, interval_cell, points_cell
 
@@ -59,6 +60,11 @@ def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
             "One side was trained by an earlier release, so the settings may differ as well as "
             f"the designs, in: {named}."
         )
+    if any(unused_in(contrast, study) for contrast in contrasts):
+        notes.append(
+            "Where a mechanism is unused, the model has switched it off, so the verdict does not "
+            "say whether using it would help. mechanisms.csv has its size."
+        )
     if tests / (resamples + 1) >= ALPHA:
         notes.append(
             f"{resamples:,} resamples are too few for any to pass. Raise report.resamples."
@@ -78,7 +84,8 @@ def _difference_table(title: str, contrasts: list[Contrast], study: Study, again
         if metric not in JUDGED:
             return [signed]
         interval = interval_cell(found.low, found.high, True, scale)
-        return [signed, interval, Cell(contrast.verdicts[metric])]
+        verdict, unused = contrast.verdicts[metric], unused_in(contrast, study)
+        return [signed, interval, Cell(f"{verdict} ({unused})" if unused else verdict)]
 
     chosen, shown = dict.fromkeys([VERDICT_METRIC, *chosen_scores(study)]), study.settings.shown
     tested = [metric for metric in chosen if any(metric in c.differences for c in contrasts)]
@@ -100,14 +107,14 @@ def _difference_table(title: str, contrasts: list[Contrast], study: Study, again
     )
 
 
-def _test_figures(contrast: Contrast) -> Row:
+def _test_figures(contrast: Contrast, study: Study) -> Row:
     row: Row = dict(zip(VERDICT_COLUMNS, verdicts(contrast), strict=True))
     row |= {f"{metric}_verdict": word for metric, word in contrast.verdicts.items()}
     for metric, found in contrast.differences.items():
         corrected = contrast.corrected[metric], contrast.corrected_images[metric]
         values = found.value, found.low, found.high, found.p_value, *corrected
         row |= {f"{metric}_{name}": value for name, value in zip(TEST_COLUMNS, values, strict=True)}
-    return row
+    return row | {"unused_mechanisms": unused_in(contrast, study)}
 
 
 def _test_columns() -> list[str]:
@@ -116,7 +123,7 @@ def _test_columns() -> list[str]:
 
 def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
     baseline = study.settings.ablation.baseline
-    tested = {contrast.pair.variant: _test_figures(contrast) for contrast in study.ablation}
+    tested = {c.pair.variant: _test_figures(c, study) for c in study.ablation}
     variants = [study.variants[name] for name in (baseline, *tested)]
     shown = chosen_columns(study, [*study.columns, "parameters", "training_seconds"])
     timed = variants if "training_seconds" in shown else []
@@ -155,7 +162,7 @@ def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
 
 def _pairs(name: str, title: str, contrasts: list[Contrast], study: Study) -> Result:
     table = _difference_table(title, contrasts, study, against=True)
-    figures = [contrast.pair.model_dump() | _test_figures(contrast) for contrast in contrasts]
+    figures = [c.pair.model_dump() | _test_figures(c, study) for c in contrasts]
     return Result(name, ["variant", "against", *_test_columns()], figures, [table])
 
 

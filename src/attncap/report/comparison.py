@@ -10,6 +10,7 @@ from attncap.metrics.statistics import columns
 from attncap.report.control import control_warning
 from attncap.report.estimates import finding
 from attncap.report.layout import SPLITS, chosen_columns, chosen_scores, score_cell, score_rows
+from attncap.report.mechanisms import mechanism_tables
 from attncap.report.study import Study, Variant
 from attncap.report.table import (
     MISSING,
@@ -181,7 +182,7 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
         "comparison",
         ["variant", *columns(), "CIDEr_shuffled", "seeds", *OF_MODELS],
         figures,
-        [table, *_grounding(study)],
+        [table, *_grounding(study), *mechanism_tables(study)],
     )
 
 

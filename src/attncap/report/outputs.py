@@ -30,7 +30,7 @@ def table_files(variants: list[str], settings: ReportSettings) -> list[str]:
     names += ["leader"] if len(variants) > 1 else []
     names += ["ablation"] if settings.ablation_pairs(variants) else []
     names += ["pairs"] if settings.further_pairs(variants) else []
-    return [*_in_every_format(names), "runs.csv"]
+    return [*_in_every_format(names), "runs.csv", "mechanisms.csv"]
 
 
 def plot_files(variants: list[str], settings: ReportSettings) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pandas as pd
 
+from attncap.config.models import as_stored
 from attncap.config.report import PairSettings, ReportSettings
 from attncap.errors import InputError
 from attncap.metrics.metric import Column
@@ -96,7 +97,9 @@ def _made_with(record: ScoreRecord) -> dict[str, Any]:
     fields = dict(field.partition(":")[::2] for field in record.signature.split("|"))
     for key in ("scorer", "tokeniser"):  # the two scorers agree on what both measure
         fields.pop(key, None)
-    return fields | {key: record.training.get(key) for key in ("parameters", "recipe")}
+    if (recipe := record.training.get("recipe")) and "model" in recipe:
+        recipe = recipe | {"model": as_stored(recipe["model"])}
+    return fields | {"parameters": record.training.get("parameters"), "recipe": recipe}
 
 
 def _differing(one: Any, other: Any, where: str = "") -> list[str]:

@@ -3,10 +3,11 @@
 import hashlib
 from itertools import groupby
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
-from attncap.data.attention import save_attention
+from attncap.data.attention import Attention, save_attention
 from attncap.data.dataset import Dataset, Split
 from attncap.data.entities import read_entities
 from attncap.data.lengths import caption_lengths, warn_of_cuts
@@ -14,7 +15,7 @@ from attncap.data.vocabulary import Vocabulary
 from attncap.errors import InputError
 from attncap.features.store import FeatureStore
 from attncap.inference.decoding import caption_images, in_batches, trace_attention
-from attncap.inference.references import read_references
+from attncap.inference.references import Reading, read_references
 from attncap.metrics.grounding import grounding_row
 from attncap.models.building import load_decoders
 from attncap.models.file import Header, ModelFile, is_self_critical
@@ -82,6 +83,7 @@ def decode(
         ]
     words = hashlib.sha256("\n".join(sorted(header.words)).encode()).hexdigest()[:8]
     training = {k: v for k, v in header.training.items() if k != "key"} | {"vocabulary": words}
+    training["mechanisms"] = _mechanisms(readings, records)
     save_attention(attention, records)
     write_json(
         run, {"signature": _signature(header), "training": training, "from_model": from_model}
@@ -89,6 +91,17 @@ def decode(
     write_json(
         captions, [{"image_id": r.image_id, "caption": r.caption} for r in records], indent=0
     )
+
+
+def _mechanisms(readings: list[Reading], records: list[Attention]) -> dict[str, dict[str, float]]:
+    """Each one's mean size over the references' tokens, and for a slot its even share."""
+    tokens = sum(reading.tokens for reading in readings)
+    even_share = fmean(1 / (len(record.boxes) + len(record.extras)) for record in records)
+    return {
+        name: {"size": round(sum(reading.mechanisms[name] for reading in readings) / tokens, 6)}
+        | ({"even_share": round(even_share, 6)} if name in records[0].extras else {})
+        for name in readings[0].mechanisms
+    }
 
 
 def _signature(header: Header) -> dict[str, str]:

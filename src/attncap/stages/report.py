@@ -13,6 +13,7 @@ from attncap.report.claims import load_claims, measure
 from attncap.report.control import control_warning
 from attncap.report.gallery import choose_exhibits
 from attncap.report.layout import titled
+from attncap.report.mechanisms import mechanisms_csv
 from attncap.report.outputs import by_variant, claim_plot_files
 from attncap.report.pdf import compile_tables
 from attncap.report.study import Study
@@ -68,6 +69,7 @@ def tables(
     for result in _score_results(study, dataset_name, notes, experiment, _outcomes(sweeps)):
         result.write(output)
     write_text(output / "runs.csv", study.runs.to_csv(index=False, lineterminator="\n"))
+    write_text(output / "mechanisms.csv", mechanisms_csv(study))
 
 
 def pdf(tables: list[Path], output: Path) -> None:
