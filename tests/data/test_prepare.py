@@ -192,3 +192,27 @@ def test_flickr8k_has_its_published_splits(run):
     assert sizes(dataset) == [6000, 1000, 1000]
     listed = (folder / "Flickr_8k.testImages.txt").read_text().split()
     assert {example.id for example in dataset.split("test")} == set(listed)
+
+
+def test_a_list_limits_the_data_set_and_the_other_images_need_not_exist(run, tmp_path):
+    names = [f"COCO_val2014_{number:012}.jpg" for number in range(6)]
+    captions, listing = karpathy(tmp_path, names=names), tmp_path / "ids.txt"
+    (tmp_path / "images" / names[4]).unlink()
+    listing.write_text(f"3\r\n 0 \r\n\r\n{names[2]}\r\n3\r\n", encoding="utf-8-sig")
+    kept = [(example.file, example.split) for example in run(captions, only=listing).examples]
+    assert kept == [(f"images/{names[n]}", SPLITS[n]) for n in (0, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("id\n2\n77\n", r"2 of its 3 names are of no captioned image: id \(line 1\), 77"),
+        ("2\n1\n", r"line 2: '1' could mean 1\.jpg or 1\.png"),
+        ("\n", "it names no image"),
+    ],
+)
+def test_a_list_that_does_not_fit_is_refused(run, tmp_path, text, cause):
+    captions = karpathy(tmp_path, names=["1.jpg", "1.png", "2.jpg", "3.jpg", "4.jpg", "5.jpg"])
+    (tmp_path / "ids.txt").write_text(text)
+    with pytest.raises(InputError, match=rf"ids\.txt.*{cause}"):
+        run(captions, only=tmp_path / "ids.txt")

@@ -94,9 +94,9 @@ def command(
 ) -> None:
     """Run the workflow in the current folder, and print its table.
 
-    EXPERIMENT is scenes (the default), flickr8k, flickr30k, coco, or a config file. Or bring your
-    own data with --images and --captions. Options that are not listed here go to Snakemake, whose
-    own output goes to a log unless -n, -p or --verbose is among them.
+    EXPERIMENT is scenes (the default), flickr8k, flickr30k, coco50k, coco, or a config file. Or
+    bring your own data with --images and --captions. Options that are not listed here go to
+    Snakemake, whose own output goes to a log unless -n, -p or --verbose is among them.
     """
     from attncap.config.checking import merge
     from attncap.config.files import find_plugins, read_config, workflow_folder

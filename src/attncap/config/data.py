@@ -95,6 +95,7 @@ class DatasetSettings(CaptionOptions):
     folder: Path | None = None
     images: Path | None = None
     captions: Path | None = None
+    only: Path | None = None  # a list of the images to use, one name or id on each line
     tokens: TokenKind | None = None  # unset, by the captions' script
     case_and_punctuation: bool = False  # in what a model learns; scoring takes no notice
     skip_bad_images: bool = False

@@ -113,7 +113,7 @@ def as_typed(
 
 
 def find_plugins(values: dict[str, Any], files: Iterable[str | Path]) -> dict[str, Any]:
-    """Plugins and predictions lie in the working folder, or else beside a file of the config."""
+    """Files that go with a config lie in the working folder, or else beside it."""
     folders = [Path(), *(Path(file).parent for file in files)]
 
     def find(name: object) -> str:
@@ -125,5 +125,7 @@ def find_plugins(values: dict[str, Any], files: Iterable[str | Path]) -> dict[st
             if isinstance(entry, dict) and (given := entry.get("predictions")):
                 found = list(map(find, given)) if isinstance(given, list) else find(given)
                 values = merge(values, {"variants": {name: {"predictions": found}}})
+    if isinstance(dataset := values.get("dataset"), dict) and dataset.get("only"):
+        values = merge(values, {"dataset": {"only": find(dataset["only"])}})
     names = values.get("plugins")
     return values | {"plugins": list(map(find, names))} if isinstance(names, list) else values

@@ -34,6 +34,8 @@ def locate(settings: DatasetSettings, downloads: Path, check: bool = False) -> L
     )
     if check:
         _check_paths(name, folder=folder, images=images, captions=captions)
+        if settings.only and not settings.only.expanduser().is_file():
+            raise ConfigError(f"dataset.only: {settings.only}: no such file")
     if folder is not None:
         captions = captions or _captions_in(folder, name)
         if images is None and (name == "custom" or not folder.is_dir() or _holds_images(folder)):

@@ -4,17 +4,38 @@ import hashlib
 import logging
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from attncap.config.data import SplitSettings
 from attncap.data.captions import CaptionedImage
 from attncap.data.dataset import Split
+from attncap.data.names import ImageNames
 from attncap.errors import InputError
-from attncap.util.text import some
+from attncap.util.text import read_text, some
 
 logger = logging.getLogger(__name__)
 
 # Flickr8k has captions for one such name, which was never an image.
 _NOT_AN_IMAGE = re.compile(r".*\.jpg\.\d")
+
+
+def listed_only(images: Sequence[CaptionedImage], listing: Path) -> list[CaptionedImage]:
+    """The images that a file names, one on each line, in their own order."""
+    names = ImageNames([image.id, image.file or image.id] for image in images)
+    lines = enumerate(map(str.strip, read_text(listing).splitlines()), 1)
+    found = {(number, name): names.find(name) for number, name in lines if name}
+    if not found:
+        raise InputError(f"{listing}: it names no image")
+    for (number, name), matches in found.items():
+        if len(matches) > 1:
+            both = " or ".join(images[match].file or images[match].id for match in matches[:2])
+            raise InputError(f"{listing}, line {number}: '{name}' could mean {both}")
+    if unknown := [f"{name} (line {number})" for (number, name), its in found.items() if not its]:
+        raise InputError(
+            f"{listing}: {len(unknown):,} of its {len(found):,} names are of no captioned image: "
+            f"{some(unknown)}. Give one name or id on each line, with no heading"
+        )
+    return [images[position] for position in sorted({first for (first,) in found.values()})]
 
 
 def assign_splits(images: Sequence[CaptionedImage], settings: SplitSettings) -> dict[str, Split]:

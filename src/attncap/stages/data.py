@@ -11,7 +11,7 @@ from attncap.config.data import DatasetSettings, SourceName, SourceSettings, res
 from attncap.data.captions import CaptionedImage, read_captions
 from attncap.data.dataset import Dataset, Example, ImageId, Split
 from attncap.data.image_files import ImageFile, find_images
-from attncap.data.splits import assign_splits
+from attncap.data.splits import assign_splits, listed_only
 from attncap.data.tokeniser import fit_tokens
 from attncap.errors import InputError
 from attncap.util.files import write_json
@@ -49,6 +49,8 @@ def prepare(
 ) -> None:
     """Read the captions, settle the splits, and check every image."""
     captioned = read_captions(captions, settings, image_folder=images).images
+    if settings.only:
+        captioned = listed_only(captioned, settings.only.expanduser())
     splits = assign_splits(captioned, settings.splits)
     used = [image for image in captioned if image.id in splits]
     files = find_images(images, [i.file or i.id for i in used], settings.image_check, threads)
