@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import extraction
+import networks
 import numpy as np
 import scale
 import torch
@@ -23,7 +24,10 @@ from attncap.metrics.reward import CiderReward
 from attncap.util.files import write_json
 from attncap.util.runtime import choose_device, compute_dtype, keep_freed_memory
 
-PARTS = (*ROWS, "beam_updown", "beam_transformer", "cider", "input", "extraction", "dry_run")
+PARTS = (
+    *(*ROWS, "beam_updown", "beam_transformer", "cider"),
+    *("input", "extraction", "networks", "dry_run"),
+)
 ROUNDS = 5
 Figures = dict[str, Any]
 
@@ -170,6 +174,7 @@ def main() -> None:
             "cider": partial(cider, peer, Path(name)),
             "input": partial(scale.measure, device.type),
             "extraction": partial(extraction.measure, device),
+            "networks": networks.measure if device.type == "cpu" else dict,
             "dry_run": scale.dry_runs,
         }
         for part in options.only:

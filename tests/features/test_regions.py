@@ -1,19 +1,36 @@
 import json
 import os
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
+import toy
 import transformers
-from feature_samples import EXACT_GRID, RED, extractor_for, picture, relative_error
+from feature_samples import (
+    EXACT_GRID,
+    RED,
+    example,
+    extractor_for,
+    picture,
+    relative_error,
+    write_dataset,
+)
 from shared_data import real_data
 from torchvision.ops import box_convert, box_iou, roi_align
 
 from attncap.config.features import RegionSettings
 from attncap.data.images import load_image
+from attncap.errors import ConfigError
 from attncap.features.extractor import build_extractor
 from attncap.features.hub import transformers_folder
+from attncap.features.network import Network
 from attncap.features.pooling import pool_boxes, tiles
+from attncap.features.store import FeatureStore
+from attncap.models.file import Member
+from attncap.models.inputs import Extractors
+from attncap.stages.features import extract
+from attncap.util.digests import digest
 
 DETR = RegionSettings(backbone=EXACT_GRID, detector_size=128, precision="fp32")
 
@@ -81,6 +98,49 @@ def test_too_few_distinct_boxes_leave_masked_zero_slots():
     assert 1 <= ours.count < 100 == len(ours.values)
     assert ours.values[: ours.count].any(axis=1).all()
     assert not ours.values[ours.count :].any() and not ours.boxes[ours.count :].any()
+
+
+def test_a_grid_and_all_regions_over_it_run_each_network_once_for_a_photo(tmp_path, monkeypatch):
+    dataset = write_dataset(tmp_path, [example(f"{n}.png") for n in range(3)])
+    changes = [{}, {"count": 9, "tiles": 5}, {"min_area": 0.1}]
+    regions = [DETR.model_copy(update=change) for change in changes]
+    regions.append(RegionSettings(source="fixed_boxes", backbone=EXACT_GRID))
+    photo = load_image(tmp_path / "images" / "1.png")
+    expected = [build_extractor(settings)([photo])[0] for settings in regions]
+    passes, forward = Counter(), Network.__call__
+
+    def counted(network, pixels):
+        passes[type(network.model).__name__] += 1  # three such images are one batch
+        return forward(network, pixels)
+
+    def stored(settings):
+        parts = [stored(part) for part in settings.parts().values()]
+        shard = tmp_path / f"{digest(settings.model_dump())}.h5"
+        extract(settings, dataset, shard, 0, 1, device="cpu", store=tmp_path, parts=parts)
+        return shard
+
+    monkeypatch.setattr(Network, "__call__", counted)
+    stored(EXACT_GRID)
+    for settings, alone in zip(regions, expected, strict=True):
+        found = FeatureStore([stored(settings)]).get("1.png")
+        np.testing.assert_equal(vars(found), vars(alone))
+    assert passes == {"ResNet": 1, "DetrForObjectDetection": 1}
+
+    passes.clear()
+    shape, model = toy.SHAPE, toy.recipe("updown").model
+    members = [Member(model=model, shape=shape, features=s) for s in (EXACT_GRID, *regions)]
+    _, *stores = Extractors(members, torch.device("cpu"))([photo])
+    np.testing.assert_equal([vars(store.get(0)) for store in stores], list(map(vars, expected)))
+    assert passes == {"ResNet": 1, "DetrForObjectDetection": 1}
+
+
+def test_an_experiment_names_each_part_once():
+    sets = {"few": {"kind": "regions", "count": 9}, "many": {"kind": "regions", "count": 50}}
+    experiment = toy.experiment({"features": sets})
+    assert experiment.parts_of("few") == experiment.parts_of("many") == ["grid", "few-boxes"]
+    assert (experiment.parts_of("regions"), experiment.parts_of("grid")) == (["grid"], [])
+    with pytest.raises(ConfigError, match="few needs this name"):
+        toy.experiment({"features": sets | {"few-boxes": {"kind": "grid"}}})
 
 
 def coco_recall(photos):

@@ -243,6 +243,11 @@ def feature_files(wildcards):
     return [] if is_idle else [ancient(nameable(path)) for path in own.inputs()]
 
 
+def feature_parts(wildcards):
+    names = EXPERIMENT.parts_of(wildcards.features)
+    return [fill(SHARD, features=name, shard=wildcards.shard) for name in names]
+
+
 def feature_gpus(wildcards):
     return 0 if EXPERIMENT.features[wildcards.features].reads_files else GPUS
 

@@ -21,7 +21,7 @@ rule fetch_networks:
 
 
 rule extract:
-    """One shard of a grid, of regions or of saliency maps."""
+    """One shard of a grid, of a detector's boxes or regions, or of saliency maps."""
     input:
         dataset=DATASET,
         networks=NETWORKS,
@@ -30,6 +30,8 @@ rule extract:
         SHARD,
     log:
         LOGS / "extract" / "{features}.{shard}.log",
+    wildcard_constraints:
+        features=one_of(name for name in EXPERIMENT.features if not EXPERIMENT.parts_of(name)),
     conda:
         ENVIRONMENT
     threads: COMPUTE.extraction_threads
@@ -49,4 +51,35 @@ rule extract:
         " --dataset {input.dataset:q} --output {output:q}"
         " --shard {wildcards.shard} --shards {params.shards} --store {params.store:q} --code {params.code}"
         " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
+        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+
+
+rule pool_regions:
+    """One shard of regions, from a stored grid and stored boxes. It runs no network."""
+    input:
+        dataset=DATASET,
+        networks=NETWORKS,
+        parts=feature_parts,
+    output:
+        SHARD,
+    log:
+        LOGS / "extract" / "{features}.{shard}.log",
+    wildcard_constraints:
+        features=one_of(name for name in EXPERIMENT.features if EXPERIMENT.parts_of(name)),
+    conda:
+        ENVIRONMENT
+    threads: 1
+    resources:
+        mem_mb=4000,
+        runtime=60,
+        gpu=0,
+    params:
+        settings=feature_settings,
+        shards=COMPUTE.shards,
+        code=feature_code,
+        store=lambda _: str(STORE),
+    shell:
+        "python3 -m attncap.stages features.extract --settings {params.settings:q}"
+        " --dataset {input.dataset:q} --parts {input.parts:q} --output {output:q}"
+        " --shard {wildcards.shard} --shards {params.shards} --store {params.store:q} --code {params.code}"
         " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"

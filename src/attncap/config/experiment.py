@@ -171,6 +171,13 @@ class Experiment:
         )
         return next(alike)
 
+    def parts_of(self, features: str) -> list[str]:
+        """The names of the feature sets that this one is derived from."""
+        return [
+            next(name for name, settings in self.features.items() if settings == part)
+            for part in self.features[features].parts().values()
+        ]
+
     def feature_sets(self, name: str) -> list[str]:
         members = [self.trained(member) for member in self.members(name)]
         return list(dict.fromkeys(s for m in members for s in (m.features, m.saliency) if s))

@@ -36,7 +36,16 @@ def resolve_feature_sets(
                 + suggest(backbone, grids)
             )
         sets[name] = {**values, "backbone": grids[backbone]}
-    return checked(_FeatureSets, {"features": sets}).features
+    return _with_parts(checked(_FeatureSets, {"features": sets}).features)
+
+
+def _with_parts(sets: dict[str, FeatureSettings]) -> dict[str, FeatureSettings]:
+    """What regions are derived from, such as a detector's boxes, are feature sets too."""
+    for name, settings in list(sets.items()):
+        for role, part in settings.parts().items():
+            if part not in sets.values() and sets.setdefault(f"{name}-{role}", part) != part:
+                raise ConfigError(f"features.{name}-{role}: {name} needs this name; choose another")
+    return sets
 
 
 def _still_suited(preset: Section, own: Section) -> Section:

@@ -58,6 +58,13 @@ class FeatureSetSettings(EntrySettings):
         """The user's own files that the features are read from."""
         return []
 
+    def parts(self) -> "dict[str, FeatureSetSettings]":
+        """The feature sets that this one is derived from, by role. Each is extracted only once.
+
+        With any, its implementation is a function of these settings and one image's parts.
+        """
+        return {}
+
     def saw_coco(self) -> bool:
         """Whether a detector has seen the boxes of most of Karpathy's COCO test images."""
         return False
@@ -96,6 +103,15 @@ class RegionSettings(FeatureSetSettings):
 
 class PooledRegionSettings(RegionSettings):
     backbone: SerializeAsAny[GridSettings]  # in a config, the name of a feature set
+
+    @model_validator(mode="after")
+    def _backbone_is_a_network(self) -> Self:
+        if self.backbone.reads_files or self.backbone.is_unfinished or self.backbone.parts():
+            raise ValueError(f"regions cannot be pooled from {self.backbone.describe()}")
+        return self
+
+    def parts(self) -> dict[str, FeatureSetSettings]:
+        return {"backbone": self.backbone}
 
 
 class SaliencySettings(FeatureSetSettings):

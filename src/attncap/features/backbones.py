@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from PIL import Image
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
 
 from attncap.errors import ConfigError, InputError
 from attncap.features.hub import transformers_folder
@@ -42,6 +42,8 @@ def load_transformers(
     if missing := sorted(key for key in loaded["missing_keys"] if "pooler" not in key):
         raise InputError(f"'{network}' lacks {len(missing)} weights, such as {missing[0]}")
     model = getattr(model, "vision_model", model)
+    if isinstance(embeddings := getattr(model, "embeddings", None), nn.Module):
+        embeddings.register_forward_hook(_tokens_in_rows)
     check_patches(network, side, getattr(model.config, "patch_size", 1))
     trained = read_json(folder / "preprocessor_config.json")
     mean, std = [0.0] * 3, [1.0] * 3
@@ -51,6 +53,11 @@ def load_transformers(
         mean, std = trained["image_mean"], trained["image_std"]
     resample = Image.Resampling(trained.get("resample", Image.Resampling.BILINEAR))
     return model, Inputs(side, mean, std, resample)
+
+
+def _tokens_in_rows(_: nn.Module, inputs: Any, tokens: Any) -> Any:
+    """SigLIP's leave it transposed and so stay, which slows every layer after it."""
+    return tokens.contiguous() if isinstance(tokens, Tensor) and tokens.ndim == 3 else tokens
 
 
 def position_options(model: Any, side: int) -> dict[str, bool]:

@@ -6,7 +6,7 @@ shape and runs on one thread, and a photo captioned alone gets what the workflow
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,8 +21,10 @@ from attncap.data.images import use_image
 from attncap.errors import ConfigError
 from attncap.features.network import Network
 from attncap.features.store import ImageFeatures
+from attncap.util.runtime import one_thread
 
 _Batch = Sequence[Image.Image | Path]
+_Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
@@ -32,6 +34,7 @@ class Prepared:
 
     size: tuple[int, int]  # the original's width and height
     pixels: tuple[np.ndarray, ...]  # [H, W, 3] uint8
+    parts: tuple["Prepared", ...] = ()  # for each part of a derived feature set
 
 
 class Extractor(ABC):
@@ -60,19 +63,14 @@ class Extractor(ABC):
         On a CPU each thread loads a batch and runs the network on it, so no core waits for another.
         With a GPU one thread feeds it and the others load.
         """
-        size = self.batch_size
-        batches = [images[start : start + size] for start in range(0, len(images), size)]
-        torch_threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        try:
+        batches = _in_batches(images, self.batch_size)
+        with one_thread():
             if self.device.type == "cpu":
                 for features in _in_order(lambda b: self._run(self._load(b)), batches, threads):
                     yield from features
             else:
                 for prepared in _in_order(self._load, batches, max(1, threads - 1)):
                     yield from self._run(prepared)
-        finally:
-            torch.set_num_threads(torch_threads)
 
     def prepare(self, image: Image.Image) -> Prepared:
         resized = tuple(network.resize(image) for network in self.networks)
@@ -94,6 +92,33 @@ class Extractor(ABC):
         return self.compute(batch + batch[-1:] * (self.batch_size - len(batch)))[: len(batch)]
 
 
+class Derived(Extractor):
+    """A derived feature set with all its parts. The workflow stores the parts instead."""
+
+    def __init__(self, settings: FeatureSettings, device: torch.device) -> None:
+        super().__init__(settings, device)
+        self.parts = [build_extractor(part, device) for part in settings.parts().values()]
+        self.batch_size = max(part.batch_size for part in self.parts)
+
+    def prepare(self, image: Image.Image) -> Prepared:
+        return Prepared(image.size, (), tuple(part.prepare(image) for part in self.parts))
+
+    def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
+        found = []
+        for n, part in enumerate(self.parts):
+            batches = _in_batches([image.parts[n] for image in batch], part.batch_size)
+            found.append([features for each in batches for features in part._run(each)])
+        return list(derive(self.settings, *found))
+
+
+def derive(settings: FeatureSettings, *parts: Iterable[ImageFeatures]) -> Iterator[ImageFeatures]:
+    """Each image's features from those of `settings.parts()`."""
+    for of_image in zip(*parts, strict=True):
+        with one_thread():
+            features = type(settings).implementation(settings, *of_image)
+        yield features
+
+
 def build_extractor(settings: FeatureSettings, device: torch.device | str = "cpu") -> Extractor:
     """A callable that turns a sequence of PIL images into a list of `ImageFeatures`."""
     if settings.reads_files:
@@ -101,11 +126,16 @@ def build_extractor(settings: FeatureSettings, device: torch.device | str = "cpu
             f"the features '{settings.describe()}' were read from files that another tool made "
             f"(source '{settings.source}'), so attncap cannot compute them for a new image"
         )
-    return type(settings).implementation(settings, torch.device(device))
+    build = Derived if settings.parts() else type(settings).implementation
+    return build(settings, torch.device(device))
+
+
+def _in_batches(items: Sequence[_Item], size: int) -> list[list[_Item]]:
+    return [list(items[start : start + size]) for start in range(0, len(items), size)]
 
 
 def _in_order(
-    work: Callable[[_Batch], _Result], batches: list[_Batch], threads: int
+    work: Callable[[_Batch], _Result], batches: Sequence[_Batch], threads: int
 ) -> Iterator[_Result]:
     # Executor.map would start every batch at once and keep all their results.
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))

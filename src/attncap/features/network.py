@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from attncap.config.base import Precision
 from attncap.data.images import strips
+from attncap.features import onednn
 from attncap.util import runtime
 
 # torch has these two of Pillow's filters in vector code, equal but for rounding.
@@ -42,6 +43,8 @@ class Network:
         self.forward, self.inputs, self.device = forward, inputs, device
         self.dtype = runtime.compute_dtype(precision, device)
         self.model = freeze(model, self.dtype, device)
+        if onednn.can_run(device, self.dtype):
+            onednn.fuse(model)
         # As long as a row of pixels: broadcasting three values is several times slower.
         self._mean, self._std = (
             255 * torch.tensor(values, device=device).expand(inputs.side, 3).contiguous()
@@ -89,15 +92,8 @@ def _fold_resnet_norms(model: nn.Module) -> None:
 
     Elsewhere a name does not tell whether a norm follows its convolution or comes before it.
     """
-
-    def is_block(module: nn.Module) -> bool:
-        kind = type(module)
-        return kind.__module__ == "timm.models.resnet" and kind.__name__.endswith(("Block", "neck"))
-
     for module in list(model.modules()):
-        first_stage = getattr(module, "layer1", None)
-        is_trunk = isinstance(first_stage, nn.Sequential) and is_block(first_stage[0])
-        if is_block(module) or is_trunk:
+        if onednn.is_resnet_block(module) or onednn.is_resnet(module):
             for index in "123":
                 _fold(module, f"conv{index}", f"bn{index}")
             if isinstance(shortcut := getattr(module, "downsample", None), nn.Sequential):

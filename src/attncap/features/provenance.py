@@ -9,7 +9,8 @@ from attncap.util.digests import digest, note_contents, noting, without_paths
 def identify(settings: FeatureSettings, code: str = "") -> tuple[Weights, str]:
     """Fetch the networks. Returns their weights' record, and the key of the features they make."""
     with noting() as files:
-        type(settings).implementation.fetch(settings)
+        for part in settings.parts().values() or [settings]:
+            type(part).implementation.fetch(part)
         for path in settings.inputs():
             note_contents(path)
     weights = Weights(

@@ -21,12 +21,11 @@ from attncap.data.photos import Photo, each_photo, in_batches, is_folder, is_sev
 from attncap.data.vocabulary import Vocabulary
 from attncap.data.writing import pieces, written
 from attncap.errors import ConfigError, InputError
-from attncap.features.store import MemoryStore
 from attncap.inference.decoding import images_at_once, trace_attention
 from attncap.inference.search import Hypothesis, search
 from attncap.models.building import load_decoders
 from attncap.models.file import ModelFile
-from attncap.models.inputs import FeatureSource, extractors_for
+from attncap.models.inputs import Extractors, FeatureSource
 from attncap.util.runtime import choose_device
 
 PHOTOS_AT_ONCE = 16
@@ -68,7 +67,7 @@ class Captioner:
         self._device, self._header = choose_device(device), file.header
         self._vocabulary = Vocabulary(file.header.words, file.header.tokens)
         self._models = load_decoders(file, self._device, path)
-        self._extractors = extractors_for(file.header.members, self._device)
+        self._extractors = Extractors(file.header.members, self._device)
 
     def __getstate__(self) -> tuple[Any, ...]:
         # Pickled apart, since its settings' classes may come from the plugins.
@@ -119,7 +118,7 @@ class Captioner:
     def _caption_batch(
         self, images: list[Image.Image], settings: DecodingSettings, n_best: int, traced: int
     ) -> list[list[Caption]]:
-        stores = [MemoryStore(own, extract(images)) for own, extract in self._extractors]
+        stores = self._extractors(images)
         sources = [FeatureSource.of(member, stores) for member in self._header.members]
         inputs = [source.read(range(len(images))).to(self._device) for source in sources]
         found = search(self._models, inputs, settings, n_best)

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from PIL import Image
 
 from attncap.config.features import FeatureSettings
 from attncap.data.dataset import ImageId
 from attncap.errors import InputError
 from attncap.features import hub
-from attncap.features.extractor import Extractor, build_extractor
+from attncap.features.extractor import Extractor, build_extractor, derive
 from attncap.features.provenance import other_weights, revisions_for
 from attncap.features.store import FeatureStore, MemoryStore
 from attncap.models.decoder import Features
@@ -51,14 +52,22 @@ class FeatureSource:
         )
 
 
-def extractors_for(
-    members: Sequence[Member], device: torch.device
-) -> list[tuple[FeatureSettings, Extractor]]:
-    """One for each feature set that these models read, with the weights they were trained on."""
-    built = {}
-    for member in members:
-        for settings in member.feature_sets:
-            with hub.pinned(revisions_for(settings, member.weights.get(settings.kind))):
-                if (name := settings.model_dump_json()) not in built:
-                    built[name] = settings, build_extractor(settings, device)
-    return list(built.values())
+class Extractors:
+    """Every feature set that these models read, with the weights that they were trained on."""
+
+    def __init__(self, members: Sequence[Member], device: torch.device) -> None:
+        self.sets = {s.model_dump_json(): s for member in members for s in member.feature_sets}
+        self.networks: dict[str, Extractor] = {}
+        for member in members:
+            for settings in member.feature_sets:
+                with hub.pinned(revisions_for(settings, member.weights.get(settings.kind))):
+                    for part in settings.parts().values() or [settings]:
+                        if (key := part.model_dump_json()) not in self.networks:
+                            self.networks[key] = build_extractor(part, device)
+
+    def __call__(self, images: Sequence[Image.Image]) -> list[MemoryStore]:
+        found = {key: extract(images) for key, extract in self.networks.items()}
+        for key, settings in self.sets.items():
+            if parts := [found[part.model_dump_json()] for part in settings.parts().values()]:
+                found[key] = list(derive(settings, *parts))
+        return [MemoryStore(settings, found[key]) for key, settings in self.sets.items()]

@@ -14,7 +14,8 @@ CHECKPOINT_IN_MODELS = 5
 # Batches of many sizes fragment the heap: a whole run has taken 1.6 times its preflight's memory.
 TRAINING_MEMORY_MARGIN = 2
 _GROWING = ("decode", "score")  # with the test split
-_LONG = ("prepare", "extract", "train", *_GROWING)
+_FEATURES = ("extract", "pool_regions")
+_LONG = ("prepare", *_FEATURES, "train", *_GROWING)
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,9 @@ def estimate(experiment: Experiment, costs: Sequence[Costs]) -> list[tuple[Costs
         name = own.rule.removesuffix("_point")
         jobs = seeds[own.wildcards["variant"]] or 1 if "seed" in own.wildcards else 1
         seconds, disk = own.fixed_seconds, float(own.written)
-        if own.rule == "extract":
+        if own.rule in _FEATURES:
             features, total = own.wildcards["features"], sum(images.values())
-            name = f"extract {features}"
+            name = f"{own.rule} {features}"
             jobs = 1 if experiment.features[features].in_one_shard else experiment.compute.shards
             seconds += own.pace("image") * total / jobs
             disk = own.facts["image_bytes"] * total / jobs
@@ -125,7 +126,7 @@ def beyond_requests(experiment: Experiment, costs: Costs, need: Need) -> Iterato
             + f", but it asks a cluster for {size(costs.asked_bytes)}; raise {way}"
         )
     if (seconds := need.seconds / need.jobs) > costs.asked_seconds:
-        ways = {"train": "compute.training_hours", "extract": "compute.shards"}
+        ways = {"train": "compute.training_hours", **dict.fromkeys(_FEATURES, "compute.shards")}
         way = ways.get(costs.rule, f"it with --set-resources {costs.rule}:runtime=MINUTES")
         yield (
             f"{need.name} will take {duration(seconds)} a job, but asks a cluster for "

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from attncap.config.features import FeatureSettings
-from attncap.data.dataset import Dataset
+from attncap.data.dataset import Dataset, ImageId
 from attncap.errors import ConfigError
 from attncap.features.packs import find_or_extract
 from attncap.features.provenance import identify
-from attncap.features.store import ImageFeatures, write_index, write_shard
+from attncap.features.store import FeatureStore, ImageFeatures, write_index, write_shard
 from attncap.util.digests import file_digest, note_contents
 from attncap.util.files import write_json
 from attncap.util.progress import progress
@@ -25,6 +25,14 @@ def fetch(settings: FeatureSettings, output: Path) -> None:
     write_json(output, {"format_version": 1, "features": settings.describe(), "weights": weights})
 
 
+def from_parts(
+    settings: FeatureSettings, parts: list[Path], ids: list[ImageId]
+) -> Iterator[ImageFeatures]:
+    from attncap.features.extractor import derive
+
+    return derive(settings, *(map(FeatureStore([shard]).get, ids) for shard in parts))
+
+
 def extract(
     settings: FeatureSettings,
     dataset: Path,
@@ -36,10 +44,12 @@ def extract(
     jobs_per_gpu: int = 1,
     store: Path | None = None,
     code: str = "",
+    parts: list[Path] | None = None,
 ) -> None:
     """Write shard number `shard` of `shards`, counting from 0.
 
     With a `store`, only the photos that it lacks are extracted, and the shard points into it.
+    `parts` are the same shard of each feature set that this one is derived from.
     """
     if not 0 <= shard < shards:
         raise ConfigError(f"there is no shard {shard} among {shards}; they count from 0")
@@ -55,6 +65,10 @@ def extract(
 
     def extracted(paths: list[Path]) -> Generator[ImageFeatures, None, None]:
         if not paths:
+            return
+        if parts:
+            ids = {data.image_path(example): example.id for example in examples}
+            yield from counted(from_parts(settings, parts, [ids[p] for p in paths]), len(paths))
             return
         from attncap.features.extractor import build_extractor
         from attncap.util.runtime import job_device

@@ -20,6 +20,7 @@ from attncap.config.preflight import PreflightJob
 from attncap.config.training import Recipe
 from attncap.data.dataset import Dataset
 from attncap.errors import InputError
+from attncap.stages.features import from_parts
 from attncap.util.costs import Costs, bytes_in, measured
 from attncap.util.progress import progress, timing_loops
 
@@ -101,6 +102,7 @@ def _extract(
     threads: int = 1,
     device: str = "auto",
     jobs_per_gpu: int = 1,
+    parts: list[Path] | None = None,
     **_: Any,
 ) -> Facts:
     from attncap.features import known_features
@@ -114,6 +116,9 @@ def _extract(
         if settings.reads_files:
             items = type(settings).implementation(settings, data.examples, data)
             kept = _for_a_while((features for _, features in items), 1)
+        elif parts:
+            weights, ids = identify(settings)[0], [example.id for example in data.examples]
+            kept = _for_a_while(from_parts(settings, parts, ids), 1)
         else:
             weights, chosen = (
                 identify(settings)[0],
@@ -159,5 +164,6 @@ _CUT_SHORT: dict[str, Callable[..., Facts]] = {
     "prepare": _prepare,
     "fetch_networks": _fetch,
     "extract": _extract,
+    "pool_regions": _extract,
     "train": _train,
 }

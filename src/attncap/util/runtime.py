@@ -58,6 +58,16 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool({"avx512_bf16", "amx_bf16"} & avx512_flags())
 
 
+def has_onednn() -> bool:
+    """Whether PyTorch has the fused kernels of oneDNN, which are for x86 processors."""
+    kernels = ("_linear_pointwise", "_reorder_linear_weight", "_convolution_pointwise")
+    return (
+        torch.backends.mkldnn.is_available()
+        and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+        and all(hasattr(torch.ops.mkldnn, name) for name in kernels)
+    )
+
+
 def avx512_flags() -> set[str]:
     """The CPU's abilities and its maker's name, if torch uses AVX-512 on it."""
     try:
@@ -90,6 +100,17 @@ def tensor_float32(enabled: bool) -> Iterator[None]:
         yield
     finally:
         torch.backends.cuda.matmul.allow_tf32 = before
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Kernels round differently for different numbers of threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def describe(device: torch.device) -> str:

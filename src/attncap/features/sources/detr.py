@@ -4,20 +4,35 @@ from typing import Literal, Self
 
 import torch
 from pydantic import NonNegativeInt, model_validator
-from torch import Tensor
+from torchvision.ops import box_area, box_convert, nms
 
 from attncap.config.base import Precision, Share
-from attncap.config.features import PooledRegionSettings, Side, Text, short_name
+from attncap.config.features import FeatureSetSettings, PooledRegionSettings, Side, Text, short_name
 from attncap.config.registry import register
 from attncap.errors import ConfigError
 from attncap.features.backbones import load_transformers
-from attncap.features.extractor import Prepared
+from attncap.features.extractor import Extractor, Prepared
+from attncap.features.grid import to_pixels
 from attncap.features.hub import transformers_folder
 from attncap.features.network import Network
-from attncap.features.pooling import PooledRegions, tiles
+from attncap.features.pooling import pooled_regions, tiles
+from attncap.features.store import ImageFeatures
 
 # Two of DETR's boxes that overlap more than this are one region.
 _SAME_REGION = 0.7
+
+
+class DetrBoxSettings(FeatureSetSettings):
+    """All of DETR's boxes, best first, each with its score. The source `detr` asks for these."""
+
+    kind: Literal["regions"] = "regions"
+    source: Literal["detr_boxes"] = "detr_boxes"
+    detector: Text
+    detector_size: Side
+    precision: Precision = "auto"
+
+    def details(self) -> str:
+        return f"boxes of {short_name(self.detector)}@{self.detector_size}"
 
 
 class DetrSettings(PooledRegionSettings):
@@ -53,46 +68,60 @@ class DetrSettings(PooledRegionSettings):
         boxes += f"(min_area={self.min_area:g})" * bool(self.min_area)
         return f"{boxes}/{self.backbone.details()}"
 
+    def parts(self) -> dict[str, FeatureSetSettings]:
+        boxes = DetrBoxSettings(
+            detector=self.detector_name, detector_size=self.detector_side, precision=self.precision
+        )
+        return super().parts() | {"boxes": boxes}
+
     def saw_coco(self) -> bool:
         return self.trained_on_coco is not False
 
 
-@register(DetrSettings)
-class DetrRegions(PooledRegions):
-    def __init__(self, settings: DetrSettings, device: torch.device) -> None:
-        name = settings.detector_name
+@register(DetrBoxSettings)
+class DetrBoxes(Extractor):
+    def __init__(self, settings: DetrBoxSettings, device: torch.device) -> None:
+        name = settings.detector
         model, inputs = load_transformers(
-            name, settings.detector_side, "AutoModelForObjectDetection"
+            name, settings.detector_size, "AutoModelForObjectDetection"
         )
         if model.config.model_type != "detr":
             raise ConfigError(f"`detector` '{name}' is a {model.config.model_type}, not a DETR")
         self.class_names = model.config.id2label
         self.detector = Network(model, model, inputs, settings.precision, device)
         super().__init__(settings, device, self.detector)
+        if self.detector.dtype != torch.float32:  # one image's 100 queries leave the kernels idle
+            self.batch_size = max(self.batch_size, 4)
 
     @staticmethod
-    def fetch(settings: DetrSettings) -> None:
-        PooledRegions.fetch(settings)
-        transformers_folder(settings.detector_name)
+    def fetch(settings: DetrBoxSettings) -> None:
+        transformers_folder(settings.detector)
 
-    def find_boxes(self, batch: list[Prepared]) -> list[Tensor]:
-        return [boxes for boxes, _ in self.find_labelled_boxes(batch)]
-
-    def find_labelled_boxes(self, batch: list[Prepared]) -> list[tuple[Tensor, list[str]]]:
-        from torchvision.ops import box_convert, nms
-
-        output = self.detector([image.pixels[1] for image in batch])
+    def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
+        output = self.detector([image.pixels[0] for image in batch])
+        # The last class is "no object".
+        scores, classes = output.logits.float().cpu().softmax(-1)[..., :-1].max(-1)
+        corners = box_convert(output.pred_boxes.float().cpu(), "cxcywh", "xyxy").clamp(0, 1)
         found = []
-        for logits, centred in zip(
-            output.logits.float().cpu(), output.pred_boxes.float().cpu(), strict=True
-        ):
-            scores, classes = logits.softmax(-1)[:, :-1].max(-1)  # the last class is "no object"
-            boxes = box_convert(centred, "cxcywh", "xyxy").clamp(0, 1)
-            large = (boxes[:, 2:] - boxes[:, :2]).prod(1) >= self.settings.min_area
-            boxes, scores, classes = boxes[large], scores[large], classes[large]
-            best = nms(boxes, scores, _SAME_REGION)[: self.count - self.settings.tiles]
-            boxes, labels = boxes[best], [self.class_names[own] for own in classes[best].tolist()]
-            if self.settings.tiles or not len(boxes):  # more tiles take any slots that are left
-                boxes = torch.cat([boxes, tiles(self.count - len(boxes))])
-            found.append((boxes, labels + [""] * (len(boxes) - len(labels))))
+        for n, image in enumerate(batch):
+            best = scores[n].argsort(descending=True, stable=True)
+            values, boxes = scores[n, best, None].numpy(), corners[n, best].numpy()
+            labels = [self.class_names[label] for label in classes[n, best].tolist()]
+            in_pixels = to_pixels(boxes, image.size)
+            found.append(ImageFeatures.padded(values, in_pixels, len(best), image.size, labels))
         return found
+
+
+@register(DetrSettings)
+def detr_regions(
+    settings: DetrSettings, backbone: ImageFeatures, detected: ImageFeatures
+) -> ImageFeatures:
+    boxes = torch.from_numpy(detected.box_shares)
+    (large,) = torch.where(box_area(boxes) >= settings.min_area)
+    # By rank, since stored scores are in half precision and would tie.
+    best = large[nms(boxes[large], -large.float(), _SAME_REGION)][: settings.count - settings.tiles]
+    boxes, labels = boxes[best], [detected.labels[rank] for rank in best.tolist()]
+    if settings.tiles or not len(boxes):  # more tiles take any slots that are left
+        boxes = torch.cat([boxes, tiles(settings.count - len(boxes))])
+    labels += [""] * (len(boxes) - len(labels))
+    return pooled_regions(backbone, boxes, settings.count, labels)

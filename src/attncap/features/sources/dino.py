@@ -1,6 +1,6 @@
 """Saliency from a self-supervised network: where its class token looks in the last layer."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -30,12 +30,16 @@ class DinoSettings(SaliencySettings):
 @register(DinoSettings)
 class DinoSaliency(Extractor):
     def __init__(self, settings: DinoSettings, device: torch.device) -> None:
-        # The fused attention kernels do not give their weights.
+        import transformers
+
         model, inputs = load_transformers(
             settings.network, settings.image_size, attn_implementation="eager"
         )
         if not any("cls_token" in n or "class_embedding" in n for n, _ in model.named_parameters()):
             raise ConfigError(f"`network` '{settings.network}' has no class token to give saliency")
+        # A network that cannot take this stays eager, which gives every token's weights.
+        transformers.AttentionInterface.register("class_token", _attend)
+        model.set_attn_implementation("class_token")
         options = position_options(model, settings.image_size)
 
         def forward(pixels: Tensor) -> Tensor:
@@ -52,3 +56,15 @@ class DinoSaliency(Extractor):
     def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
         maps = self.network([image.pixels[0] for image in batch]).cpu().numpy()
         return [map_features(own, image.size) for own, image in zip(maps, batch, strict=True)]
+
+
+def _attend(
+    _: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any
+) -> tuple[Tensor, Tensor]:
+    """Fused attention gives no weights, so the class token's alone are computed beside it."""
+    scale = options.get("scaling") or q.shape[-1] ** -0.5
+    output = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale)
+    scores = scale * (q[:, :, :1].float() * k).sum(3)[:, :, None]
+    if mask is not None:
+        scores = scores + mask[:, :, :1]
+    return output.transpose(1, 2).contiguous(), scores.softmax(3)

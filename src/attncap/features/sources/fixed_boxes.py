@@ -2,13 +2,10 @@
 
 from typing import Literal
 
-import torch
-from torch import Tensor
-
 from attncap.config.features import PooledRegionSettings
 from attncap.config.registry import register
-from attncap.features.extractor import Prepared
-from attncap.features.pooling import PooledRegions, tiles
+from attncap.features.pooling import pooled_regions, tiles
+from attncap.features.store import ImageFeatures
 
 
 class FixedBoxSettings(PooledRegionSettings):
@@ -19,10 +16,5 @@ class FixedBoxSettings(PooledRegionSettings):
 
 
 @register(FixedBoxSettings)
-class FixedBoxes(PooledRegions):
-    def __init__(self, settings: FixedBoxSettings, device: torch.device) -> None:
-        super().__init__(settings, device)
-        self.boxes = tiles(self.count)
-
-    def find_boxes(self, batch: list[Prepared]) -> list[Tensor]:
-        return [self.boxes] * len(batch)
+def fixed_boxes(settings: FixedBoxSettings, backbone: ImageFeatures) -> ImageFeatures:
+    return pooled_regions(backbone, tiles(settings.count), settings.count)

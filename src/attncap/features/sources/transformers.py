@@ -37,6 +37,8 @@ class TransformersGrid(GridExtractor):
     def __init__(self, settings: TransformersSettings, device: torch.device) -> None:
         model, inputs = load_transformers(settings.network, settings.image_size)
         options = position_options(model, settings.image_size)
+        if hasattr(model, "use_head") and not settings.with_embedding:  # SigLIP's pooling
+            model.use_head = False
 
         def forward(pixels: Tensor) -> Tensor:
             output = model(pixel_values=pixels, **options)
@@ -50,10 +52,11 @@ class TransformersGrid(GridExtractor):
 
         in_integers = settings.precision == "int8" and int8.is_fast(device)
         precision: Precision = "auto" if settings.precision == "int8" else settings.precision
+        if in_integers:
+            int8.quantise_linears(model)
         network = Network(model, forward, inputs, "fp32" if in_integers else precision, device)
         super().__init__(settings, device, network)
         if in_integers:
-            int8.quantise_linears(model)
             self.batch_size = 4
 
     @staticmethod

@@ -15,14 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from attncap.models.ops.switch import is_plain, stays_plain
-from attncap.util.runtime import avx512_flags
+from attncap.util.runtime import avx512_flags, has_onednn
 
-HAS_ONEDNN = (
-    torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")
-)
+HAS_ONEDNN = has_onednn()
 
 
 def mkl_wastes_avx512() -> bool:
