@@ -19,7 +19,7 @@ from feature_samples import (
 from shared_data import real_data
 from torchvision.ops import box_convert, box_iou, roi_align
 
-from attncap.config.features import RegionSettings
+from attncap.config.features import GridSettings, RegionSettings
 from attncap.data.images import load_image
 from attncap.errors import ConfigError
 from attncap.features.extractor import build_extractor
@@ -132,6 +132,17 @@ def test_a_grid_and_all_regions_over_it_run_each_network_once_for_a_photo(tmp_pa
     _, *stores = Extractors(members, torch.device("cpu"))([photo])
     np.testing.assert_equal([vars(store.get(0)) for store in stores], list(map(vars, expected)))
     assert passes == {"ResNet": 1, "DetrForObjectDetection": 1}
+
+
+def test_a_pooled_grid_is_the_mean_of_its_backbones_cells():
+    settings = GridSettings(source="pooled", backbone=EXACT_GRID, pool_to=2)
+    fine, coarse = (extractor_for(own)([picture(0)])[0] for own in (EXACT_GRID, settings))
+    means = fine.values.astype(float).reshape(2, 2, 2, 2, -1).mean((1, 3)).reshape(4, -1)
+    assert relative_error(coarse.values, means) < 1e-3
+    assert (coarse.grid, coarse.boxes[1].tolist()) == ((2, 2), [60, 0, 120, 40])
+    pooled = {"grid": {"source": "pooled", "backbone": "fine_grid", "pool_to": 2}}
+    with pytest.raises(ConfigError, match=r"regions\.backbone: 'grid' is itself pooled"):
+        toy.experiment({"preset": "small", "features": pooled})
 
 
 def test_an_experiment_names_each_part_once():

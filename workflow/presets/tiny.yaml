@@ -16,13 +16,16 @@ defaults:
     project_to: 96
     normalise_features: true
     dropout: 0
+    # The report's 0.005 suits its 50 epochs. Here it holds the LSTM still for most of the run.
+    arnet_weight: 0.0005
     encoder_layers: 1
     decoder_layers: 2
     heads: 4
     inner_size: 128
   training:
-    epochs: 5
+    epochs: 6
     batch_images: 10
+    unigram_bias: true
     optimiser: adamw
     learning_rate: 8.0e-3
     weight_decay: 0.01
@@ -32,9 +35,11 @@ defaults:
     # On a CPU this is fp32. At these sizes bfloat16 is the slower.
     precision: tf32
   self_critical:
-    epochs: 1
+    epochs: 3
+    samples: 8
     batch_images: 20
-    learning_rate: 2.0e-4
+    learning_rate: 1.5e-3
+    schedule: one_cycle
     select_by: CIDEr
     precision: tf32
 
@@ -42,7 +47,6 @@ variants:
   soft:
     # All that it says passes through a layer of the words' size.
     model: {word_size: 128, doubly_stochastic: 0.027}  # 0.33 for 196 cells, scaled to 16
-    training: {epochs: 6}
   transformer:
     training: {epochs: 3, learning_rate: 4.0e-3}
 

@@ -267,11 +267,12 @@ def model_code(stage, variant):
 
 
 def data_inputs(wildcards):
+    listing = [ancient(nameable(CONFIG.dataset.only.expanduser()))] if CONFIG.dataset.only else []
     if IS_SCENES:
-        return [SCENES]
+        return [SCENES, *listing]
     own_captions = [] if "karpathy" in LOCATION.sources else [LOCATION.captions]
     paths = own_captions + [DOWNLOADS / source for source in LOCATION.sources]
-    return [ancient(nameable(path)) for path in paths]
+    return [ancient(nameable(path)) for path in paths] + listing
 
 
 def table_notes(_):

@@ -54,8 +54,8 @@ rule extract:
         " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
 
 
-rule pool_regions:
-    """One shard of regions, from a stored grid and stored boxes. It runs no network."""
+rule pool:
+    """One shard of regions or of a coarser grid, from a stored grid. It runs no network."""
     input:
         dataset=DATASET,
         networks=NETWORKS,

@@ -21,7 +21,7 @@ def resolve_feature_sets(
         preset = {n: {k: v for k, v in s.items() if k != "backbone"} for n, s in preset.items()}
     sets = merge({n: _still_suited(s, own.get(n, {})) for n, s in preset.items()}, own)
     grids = {name: values for name, values in sets.items() if values.get("kind") == "grid"}
-    checked(_FeatureSets, {"features": grids})
+    checked(_FeatureSets, {"features": {n: g for n, g in grids.items() if "backbone" not in g}})
     for name, values in sets.items():
         backbone = values.get("backbone", "grid")
         source = str(values.get("source", DEFAULT_SOURCES.get(str(values.get("kind")))))
@@ -34,6 +34,10 @@ def resolve_feature_sets(
             raise ConfigError(
                 f"features.{name}.backbone: no grid is called '{backbone}'"
                 + suggest(backbone, grids)
+            )
+        if "backbone" in grids[backbone]:
+            raise ConfigError(
+                f"features.{name}.backbone: '{backbone}' is itself pooled; name a network's grid"
             )
         sets[name] = {**values, "backbone": grids[backbone]}
     return _with_parts(checked(_FeatureSets, {"features": sets}).features)

@@ -101,17 +101,26 @@ class RegionSettings(FeatureSetSettings):
         return bool(self.trained_on_coco)
 
 
-class PooledRegionSettings(RegionSettings):
+class DerivedSettings(FeatureSetSettings):
+    """Features that are pooled from a stored grid."""
+
     backbone: SerializeAsAny[GridSettings]  # in a config, the name of a feature set
 
     @model_validator(mode="after")
     def _backbone_is_a_network(self) -> Self:
         if self.backbone.reads_files or self.backbone.is_unfinished or self.backbone.parts():
-            raise ValueError(f"regions cannot be pooled from {self.backbone.describe()}")
+            raise ValueError(
+                f"`backbone` must be a network's own grid, not one of the source "
+                f"'{self.backbone.source}'"
+            )
         return self
 
     def parts(self) -> dict[str, FeatureSetSettings]:
         return {"backbone": self.backbone}
+
+
+class PooledRegionSettings(DerivedSettings, RegionSettings):
+    kind: Literal["regions"] = "regions"
 
 
 class SaliencySettings(FeatureSetSettings):

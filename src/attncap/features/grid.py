@@ -12,22 +12,11 @@ from attncap.features.store import ImageFeatures
 class GridExtractor(Extractor):
     """Its one network gives a map [B, rows, columns, D]."""
 
-    def maps(self, batch: list[Prepared]) -> Tensor:
-        """[B, rows, columns, D]"""
-        maps = self.networks[0]([image.pixels[0] for image in batch])
-        side = self.settings.pool_to
-        if side is None:
-            return maps
-        if side > maps.shape[1]:
-            raise ConfigError(
-                f"`pool_to` is {side}, but '{self.settings.network}' gives only {maps.shape[1]} x "
-                f"{maps.shape[2]} cells at `image_size` {self.settings.image_size}"
-            )
-        pooled = functional.adaptive_avg_pool2d(maps.float().permute(0, 3, 1, 2), side)
-        return pooled.permute(0, 2, 3, 1)
-
     def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
-        maps = self.maps(batch)
+        maps = self.networks[0]([image.pixels[0] for image in batch])
+        if side := self.settings.pool_to:
+            name = f"'{self.settings.network}' at `image_size` {self.settings.image_size}"
+            maps = average_to(maps, side, name)
         _, rows, columns, _ = maps.shape
         values = maps.half().flatten(1, 2).contiguous().cpu().numpy()
         boxes = cells(rows, columns)
@@ -35,6 +24,15 @@ class GridExtractor(Extractor):
             ImageFeatures(own, to_pixels(boxes, image.size), len(own), image.size, (rows, columns))
             for own, image in zip(values, batch, strict=True)
         ]
+
+
+def average_to(maps: Tensor, side: int, name: str) -> Tensor:
+    """[B, rows, columns, D] to [B, side, side, D]."""
+    _, rows, columns, _ = maps.shape
+    if side > rows:
+        raise ConfigError(f"`pool_to` is {side}, but {name} gives only {rows} x {columns} cells")
+    pooled = functional.adaptive_avg_pool2d(maps.float().permute(0, 3, 1, 2), side)
+    return pooled.permute(0, 2, 3, 1)
 
 
 def cells(rows: int, columns: int) -> np.ndarray:

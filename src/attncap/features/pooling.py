@@ -19,12 +19,16 @@ def pooled_regions(
     backbone: ImageFeatures, boxes: Tensor, slots: int, labels: Sequence[str] = ()
 ) -> ImageFeatures:
     """`boxes` are shares of the image's width and height."""
-    if backbone.grid is None:
-        raise ConfigError("regions need a backbone whose slots are the cells of a grid")
-    feature_map = torch.from_numpy(backbone.values).float().unflatten(0, backbone.grid)
-    values = pool_boxes(feature_map, boxes).half().numpy()
+    values = pool_boxes(as_map(backbone), boxes).half().numpy()
     in_pixels = to_pixels(boxes.numpy(), backbone.size)
     return ImageFeatures.padded(values, in_pixels, slots, backbone.size, labels)
+
+
+def as_map(backbone: ImageFeatures) -> Tensor:
+    """[rows, columns, D]"""
+    if backbone.grid is None:
+        raise ConfigError("a `backbone` must give slots that are the cells of a grid")
+    return torch.from_numpy(backbone.values).float().unflatten(0, backbone.grid)
 
 
 def tiles(count: int) -> Tensor:

@@ -14,7 +14,7 @@ CHECKPOINT_IN_MODELS = 5
 # Batches of many sizes fragment the heap: a whole run has taken 1.6 times its preflight's memory.
 TRAINING_MEMORY_MARGIN = 2
 _GROWING = ("decode", "score")  # with the test split
-_FEATURES = ("extract", "pool_regions")
+_FEATURES = ("extract", "pool")
 _LONG = ("prepare", *_FEATURES, "train", *_GROWING)
 
 

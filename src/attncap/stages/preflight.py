@@ -164,6 +164,6 @@ _CUT_SHORT: dict[str, Callable[..., Facts]] = {
     "prepare": _prepare,
     "fetch_networks": _fetch,
     "extract": _extract,
-    "pool_regions": _extract,
+    "pool": _extract,
     "train": _train,
 }
