@@ -73,13 +73,17 @@ class SaliencySlot(nn.Module):
     saturates the attention's tanh, and then it gets no gradient.
     """
 
-    def __init__(self, map_width: int, width: int) -> None:
+    def __init__(self, map_width: int, width: int, normalise: bool) -> None:
         super().__init__()
+        self.normalise = normalise
         self.projection = Linear(map_width, width)
 
     def forward(self, saliency: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         precise = self.projection.weight.dtype
-        slot = self.projection(saliency.to(precise)).to(precise)
+        m = saliency.to(precise)
+        if self.normalise:  # or the map's mean makes every image's slot much the same
+            m = nn.functional.layer_norm(m, m.shape[-1:])
+        slot = self.projection(m).to(precise)
         scale = mean_of_slots(v.to(precise).norm(dim=2, keepdim=True), mask)
         return (scale[:, None] * nn.functional.normalize(slot, dim=2)).to(v.dtype)
 
@@ -112,7 +116,7 @@ class UpDown(Decoder):
         if settings.saliency:
             assert shape.saliency_width is not None
             self.saliency_input = (
-                SaliencySlot(shape.saliency_width, width)
+                SaliencySlot(shape.saliency_width, width, settings.normalise_features)
                 if settings.saliency_slot == "linear"
                 else FeatureInput(settings, shape.saliency_width, width)
             )
