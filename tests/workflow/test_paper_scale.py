@@ -36,6 +36,16 @@ def test_coco_is_planned_from_downloads_to_tables(tmp_path):
     assert {rule: jobs[rule] for rule in expected} == expected
 
 
+def test_coco50k_is_limited_to_its_list_and_runs_each_network_once(tmp_path):
+    plan = snakemake(tmp_path, {"compute": {"shards": 1}}, "-n", experiment="coco50k")
+    jobs, listing = planned(plan), ROOT / "workflow" / "experiments" / "coco50k.txt"
+    assert str(listing) in plan and len(set(listing.read_text().split())) == 50_000
+    assert {wildcards for rule, wildcards in jobs if rule == "extract"} == {
+        f"features={name}, shard=0" for name in ("fine_grid", "regions-boxes", "saliency")
+    }
+    assert Counter(rule for rule, _ in jobs)["train"] == 15
+
+
 def test_flickr30k_says_where_its_images_come_from_and_is_planned_with_them(tmp_path):
     assert "request them at" in snakemake(tmp_path, {}, "-n", experiment="flickr30k", check=False)
     Image.new("RGB", (8, 8)).save(tmp_path / "1000092795.jpg")

@@ -256,13 +256,13 @@ def test_every_job_states_its_needs_and_only_networks_ask_for_gpus(profile, tmp_
 @pytest.mark.workflow
 @pytest.mark.parametrize(
     ("rule", "target", "attempts"),
-    [("train", "training/soft.seed1.safetensors", 21), ("extract", "features/regions/0.h5", 3)],
+    [("train", "training/soft.seed1.safetensors", 21), ("extract", "features/saliency/0.h5", 3)],
 )
 def test_training_gets_many_attempts_and_other_jobs_few(tmp_path, rule, target, attempts):
     for name in ("dataset.json", "features/grid/0.h5"):
         (tmp_path / "work" / "scenes" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "work" / "scenes" / name).touch()
-    (tmp_path / "work" / "scenes" / "features" / "regions.networks.json").touch()
+    (tmp_path / "work" / "scenes" / "features" / "saliency.networks.json").touch()
     (tmp_path / "qsub").write_text('#!/bin/sh\necho "$2" >> submitted\nexit 1\n')
     (tmp_path / "qsub").chmod(0o755)
     snakemake_with(

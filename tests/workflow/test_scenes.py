@@ -1,5 +1,6 @@
 """The real workflow on a few scenes, and the commands that use what it made."""
 
+import csv
 import json
 import shutil
 
@@ -69,6 +70,9 @@ def test_it_ends_in_tables_plots_and_pictures(results):
         assert "resnet18.a1_in1k@64" in scores["signature"]
         assert "beam:3" in scores["signature"]
     assert list(read_table(results / "tables" / "ablation.csv")) == ["updown", "mine"]
+    with (results / "tables" / "mechanisms.csv").open() as file:
+        measured = {(row["variant"], row["mechanism"]) for row in csv.DictReader(file)}
+    assert measured == {("mine", "sentinel"), ("mine", "saliency")}
     for name in ("plots/scores.png", "plots/sentinel.png", "pictures/attention/mine.png"):
         assert len(Image.open(results / name).getcolors(2**24)) > 100  # it is not blank
     assert "updown_scst" in (results / "pictures" / "report.html").read_text()
@@ -93,6 +97,14 @@ def test_changing_one_variant_reruns_it_alone(folder, change, trained, decoded):
     for rule, expected in [("train", trained), ("decode", decoded), ("extract", set())]:
         found = {wildcards for name, wildcards in jobs if name == rule}
         assert found == {f"variant={variant}, seed=1" for variant in expected}
+
+
+def test_other_regions_are_pooled_again_with_no_network(folder):
+    other = merge(SETTINGS, {"features": {"regions": {"count": 5}}})
+    jobs = planned(snakemake(folder, other, "-n"))
+    assert [job for job in jobs if job[0] in ("extract", "pool")] == [
+        ("pool", "features=regions, shard=0")
+    ]
 
 
 def test_tuning_on_validation_trains_nothing_and_leaves_test_results_alone(folder):

@@ -1,4 +1,5 @@
 # 50,000 of COCO's photos in Karpathy's splits, at sizes that two cores can afford.
+# No pilot has chosen these settings yet, and the study has not been run.
 # COCO is downloaded, unless a copy with these photos is named: --config 'dataset={folder: FOLDER}'
 experiment: coco50k
 dataset:
