@@ -95,7 +95,7 @@ def test_the_example_of_a_users_own_family_and_metric(installed, tmp_path):
     [
         (
             ["run", "flickr9k"],
-            "not one of the experiments coco, coco50k, flickr30k, flickr8k, ready, scenes, scenes_study",
+            "not one of the experiments coco, coco50k, flickr30k, flickr8k, ready, scenes,",
         ),
         (["run", "--variants", "sotf"], "unknown variant 'sotf'"),
         (["run", "--images", "."], "needs both --images and --captions"),

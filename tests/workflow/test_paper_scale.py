@@ -8,7 +8,7 @@ import toy
 from coco_archives import build_archives, serve
 from PIL import Image
 from running import planned, read_table, snakemake
-from shared_data import real_data
+from shared_data import ROOT, real_data
 from tiny_detector import write_visual_genome
 
 from attncap.config.checking import merge
