@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,8 @@ def freeze(model: nn.Module, dtype: torch.dtype, device: torch.device) -> nn.Mod
     """Ready a model for inference under autocast: norms and residual sums keep their precision."""
     model.eval().requires_grad_(False)
     _fold_resnet_norms(model)
+    if dtype != torch.float16:  # in which the scaled weights could underflow
+        _fold_layer_scales(model)
     for module in model.modules():
         # Autocast would otherwise convert these weights again for every batch.
         if type(module) is nn.Conv2d:
@@ -85,6 +88,21 @@ def freeze(model: nn.Module, dtype: torch.dtype, device: torch.device) -> nn.Mod
         elif type(module) is nn.Linear:
             module.to(dtype)
     return model.to(device)
+
+
+def _fold_layer_scales(model: nn.Module) -> None:
+    """DINOv2 scales each sublayer's output, which that sublayer's last weights can do."""
+    for block in list(model.modules()):
+        for (_, sublayer), (name, scale) in pairwise(list(block.named_children())):
+            if type(scale).__name__ == "Dinov2LayerScale":
+                linears = [layer for layer in sublayer.modules() if type(layer) is nn.Linear]
+                if not linears:  # they are in integers
+                    continue
+                last = linears[-1]
+                (factors,) = scale.parameters()
+                last.weight.data = last.weight * factors[:, None]
+                last.bias.data = last.bias * factors
+                setattr(block, name, nn.Identity())
 
 
 def _fold_resnet_norms(model: nn.Module) -> None:

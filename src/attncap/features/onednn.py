@@ -54,8 +54,8 @@ class Linear(Convolution):
     """As a 1 x 1 convolution, which oneDNN runs faster than its own linear layer."""
 
     def forward(self, x: Tensor, residual: None = None) -> Tensor:  # type: ignore[override]
-        column = x.to(self.weight.dtype).reshape(1, -1, 1, x.shape[-1]).permute(0, 3, 1, 2)
-        return super().forward(column).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+        row = x.to(self.weight.dtype).reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+        return super().forward(row).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 def fuse(model: nn.Module) -> None:

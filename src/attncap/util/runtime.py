@@ -123,7 +123,8 @@ def describe(device: torch.device) -> str:
 def keep_freed_memory() -> None:
     """Stop glibc from returning large tensors to the kernel, to fault them in again next step."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
+        mallopt(arena_max, 1)  # a thread's own arena would return them whatever the thresholds
         mallopt(mmap_threshold, 2**30)
         mallopt(trim_threshold, 2**31 - 1)
 

@@ -40,6 +40,8 @@ class DinoSaliency(Extractor):
         # A network that cannot take this stays eager, which gives every token's weights.
         transformers.AttentionInterface.register("class_token", _attend)
         model.set_attn_implementation("class_token")
+        if mlps := [name for name, _ in model.named_modules() if name.endswith(".mlp")]:
+            model.set_submodule(mlps[-1], torch.nn.Identity())  # it comes after the last attention
         options = position_options(model, settings.image_size)
 
         def forward(pixels: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ def _attend(
     """Fused attention gives no weights, so the class token's alone are computed beside it."""
     scale = options.get("scaling") or q.shape[-1] ** -0.5
     output = torch.nn.functional.scaled_dot_product_attention(q, k, v, mask, scale=scale)
-    scores = scale * (q[:, :, :1].float() * k).sum(3)[:, :, None]
+    scores = scale * (q[:, :, :1] @ k.mT).float()
     if mask is not None:
         scores = scores + mask[:, :, :1]
     return output.transpose(1, 2).contiguous(), scores.softmax(3)
