@@ -102,7 +102,8 @@ def in_openvino(network: Network, dtype: torch.dtype, images: int) -> dict[str, 
 def product(dtype: torch.dtype) -> tuple[Work, int]:
     """A large matrix product on each core, and the operations of them all."""
     rows, size = 2048, 1024
-    layer = onednn.Linear(nn.Linear(size, size, dtype=dtype).requires_grad_(False))
+    layer = nn.Sequential(nn.Linear(size, size, dtype=dtype)).requires_grad_(False)
+    onednn.fuse(layer)
     x, calls = torch.randn(rows, size, dtype=dtype), 4 * THREADS
     return on_each_thread(lambda: layer(x), calls), calls * 2 * rows * size**2
 

@@ -19,6 +19,11 @@ CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(not runtime.has_onednn(), reason="needs an x86 processor")
 
 
+@pytest.fixture(autouse=True)
+def fused_linear_layers_in_fp32_too(monkeypatch):
+    monkeypatch.setattr(runtime, "mkl_wastes_avx512", lambda: True)
+
+
 def random_timm(name, **options):
     model = timm.create_model(name, **options)
     for layer in model.modules():

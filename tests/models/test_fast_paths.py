@@ -63,7 +63,7 @@ def test_either_library_gives_the_gradients(wider, monkeypatch):
     [({"AuthenticAMD", "avx512f"}, True), ({"GenuineIntel", "avx512f"}, False), (set(), False)],
 )
 def test_small_products_leave_mkl_only_where_it_wastes_avx512(flags, wasted, monkeypatch):
-    monkeypatch.setattr(linear, "avx512_flags", lambda: flags)
+    monkeypatch.setattr("attncap.util.runtime.avx512_flags", lambda: flags)
     assert linear.mkl_wastes_avx512() is wasted
 
 

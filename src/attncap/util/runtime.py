@@ -77,6 +77,12 @@ def avx512_flags() -> set[str]:
     return flags if torch.backends.cpu.get_cpu_capability() == "AVX512" else set()
 
 
+def mkl_wastes_avx512() -> bool:
+    """MKL uses it on Intel's processors alone."""
+    flags = avx512_flags()
+    return bool(flags) and "GenuineIntel" not in flags
+
+
 def compute_dtype(precision: str, device: torch.device) -> torch.dtype:
     if precision != "auto":
         return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]

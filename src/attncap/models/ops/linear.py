@@ -15,17 +15,9 @@ import torch
 from torch import Tensor, nn
 
 from attncap.models.ops.switch import is_plain, stays_plain
-from attncap.util.runtime import avx512_flags, has_onednn
+from attncap.util.runtime import has_onednn, mkl_wastes_avx512
 
 HAS_ONEDNN = has_onednn()
-
-
-def mkl_wastes_avx512() -> bool:
-    """MKL uses it on Intel's processors alone."""
-    flags = avx512_flags()
-    return bool(flags) and "GenuineIntel" not in flags
-
-
 # Below this many weights MKL is the faster (docs/performance.md). Where oneDNN has the wider
 # vectors it wins sooner, and for gradients that are needed only once.
 ONEDNN_IS_WIDER = mkl_wastes_avx512()
