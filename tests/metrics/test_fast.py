@@ -54,7 +54,7 @@ def test_a_resample_scores_as_the_corpus_that_it_stands_for(make_corpus):
     scores = result.resampled(np.bincount(drawn, minlength=30)[None])
     expected = bleu([references[i] for i in drawn], [captions[i] for i in drawn])
     assert [scores[f"Bleu_{n}"][0] for n in range(1, 5)] == pytest.approx(expected, abs=1e-9)
-    assert scores["CIDEr"][0] == pytest.approx(result.cider[drawn].mean())
+    assert scores["CIDEr"][0] == pytest.approx(result.rows["cider"][drawn].mean())
 
 
 @pytest.mark.parametrize("size", [2, 3, 50])

@@ -34,7 +34,7 @@ def test_meteor_equals_pycocoevalcaps_with_the_whole_paraphrase_table(
     ((score, rows),) = meteor.meteor(references, [captions])
     assert rows[:, 16:20].sum() > 0  # paraphrases did match
     statistics = FastScorer(references).score(captions).per_image
-    statistics = type(statistics)(statistics.bleu, statistics.rouge, statistics.cider, rows)
+    statistics = type(statistics)(**statistics.rows | {"meteor": rows})
     jar = Meteor()
 
     def official_meteor(images):

@@ -6,7 +6,7 @@ import toy
 
 from attncap.config.models import Shape
 from attncap.models.show_attend_tell import HardAttention
-from attncap.training.objectives import CrossEntropy
+from attncap.training.objectives import CrossEntropy, teacher_force
 
 pytestmark = pytest.mark.usefixtures("fast_at_any_size")
 
@@ -28,7 +28,7 @@ def setup(baseline=0.0, **hard):
         figures = objective(batch)
         locations = iter(path)
         hook = model.hard.register_forward_pre_hook(lambda _, inputs: alphas.append(inputs[0][0]))
-        logits = objective.teacher_force(batch.features, batch.captions).logits
+        logits = teacher_force(model, batch.features, batch.captions).logits
         hook.remove()
         log_p_y = logits.log_softmax(1)[range(STEPS), batch.captions.targets].sum()
         return figures, alphas, log_p_y

@@ -11,10 +11,9 @@ from report_samples import SIGNATURE, write_score
 from attncap.config.report import ReportSettings
 from attncap.errors import InputError
 from attncap.metrics.statistics import columns
-from attncap.report.ablation import mark_best
 from attncap.report.outputs import OPTIONAL_PLOTS, plot_files, table_files
 from attncap.report.study import Study
-from attncap.report.table import fixed, points_cell
+from attncap.report.table import fixed, mark_best, points_cell
 from attncap.stages import report
 
 SETTINGS = ReportSettings(

@@ -158,7 +158,7 @@ def test_wrong_model_files_are_refused(folder, tmp_path):
     cases = {
         "cut short": whole[: len(whole) // 2],
         "not a model file": b"PK\x03\x04 a pickle in a zip",
-        "newer than this attncap reads": whole.replace(b'version":"2"', b'version":"9"'),
+        "newer than this attncap reads": whole.replace(b'version":"3"', b'version":"9"'),
         "not an attncap model": whole.replace(b'"attncap"', b'"another"'),
         "do not fit its settings": whole.replace(b'hidden_size\\":96', b'hidden_size\\":95'),
     }
