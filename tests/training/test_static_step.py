@@ -86,7 +86,7 @@ def batches(masked=False):
 
 
 def objective(variant, device="cpu", dropout=0, **training):
-    training = {"batch_images": 3, "precision": "fp32", "clip_norm": 2} | training
+    training = {"batch_images": 3, "samples": 5, "precision": "fp32", "clip_norm": 2} | training
     settings = toy.recipe(variant, training | {"validation": {"max_length": 4}}).training
     model = toy.model(variant, dropout=dropout, encoder_layers=1, decoder_layers=1).to(device)
     if settings.objective == "cross_entropy":
