@@ -10,6 +10,7 @@ from attncap.models.ops.tokens import Groups
 
 # Elements of a temporary that still stays in a CPU's cache.
 CACHED_ELEMENTS = 2**20
+CACHED_LOGITS = 2**17  # several temporaries of this size are alive at once
 
 _sigmoid_backward = torch.ops.aten.sigmoid_backward.default
 _tanh_backward = torch.ops.aten.tanh_backward.default
@@ -131,28 +132,34 @@ def token_losses(logits: Tensor, targets: Tensor, smoothing: float = 0) -> tuple
 
 
 class _TokenLosses(torch.autograd.Function):
-    """The gradient is the softmax minus the target, so it needs no other [P, V] tensor."""
+    """The gradient is the softmax minus the target. Rows go through in blocks that stay cached."""
 
     @staticmethod
     def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, ...]:
-        log_p = precise(logits).log_softmax(1)
-        likelihood = log_p.gather(1, targets[:, None])[:, 0]
-        losses = -(1 - smoothing) * likelihood
-        if smoothing:
-            losses -= smoothing * log_p.mean(1)
-        ctx.save_for_backward(log_p, targets)
+        ctx.rows = len(logits) if logits.is_cuda else max(1, CACHED_LOGITS // logits.shape[1])
+        likelihoods, means = [], []
+        for block, words in zip(logits.split(ctx.rows), targets.split(ctx.rows), strict=True):
+            log_p = precise(block).log_softmax(1)
+            likelihoods.append(log_p.gather(1, words[:, None])[:, 0])
+            means.append(log_p.mean(1) if smoothing else torch.zeros_like(likelihoods[-1]))
+        likelihood = torch.cat(likelihoods)
+        ctx.save_for_backward(logits, targets)
         ctx.smoothing = smoothing
         ctx.mark_non_differentiable(likelihood)
-        return losses, likelihood
+        return -(1 - smoothing) * likelihood - smoothing * torch.cat(means), likelihood
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        log_p, targets = ctx.saved_tensors
-        error = log_p.softmax(1)
-        if ctx.smoothing:
-            error -= ctx.smoothing / error.shape[1]
-        error.scatter_add_(1, targets[:, None], error.new_full((len(error), 1), ctx.smoothing - 1))
-        return error.mul_(gradients[0][:, None]), None, None
+        logits, targets = ctx.saved_tensors
+        result, smoothing = logits.new_empty(logits.shape), ctx.smoothing
+        parts = (whole.split(ctx.rows) for whole in (logits, targets, gradients[0], result))
+        for block, words, gradient, out in zip(*parts, strict=True):
+            error = precise(block).softmax(1)
+            if smoothing:
+                error -= smoothing / error.shape[1]
+            error.scatter_add_(1, words[:, None], error.new_full((len(error), 1), smoothing - 1))
+            out.copy_(error.mul_(gradient[:, None]))
+        return result, None, None
 
 
 class Dropout(torch.nn.Dropout):
