@@ -1,4 +1,7 @@
 # From images to scored tables. Run it with `snakemake --cores all`.
+#
+# Each rule runs one function of attncap.stages, whose only argument is a job file: the job's
+# settings, its files and its code's digests. docs/reruns.md says how that decides what reruns.
 
 from snakemake.utils import min_version
 
@@ -11,31 +14,29 @@ configfile: workflow.current_basedir.join("config.yaml").get_path_or_uri(secret_
 include: "workflow/rules/common.smk"
 
 
-if not CONFIG.tables_only:
+if not plan.config.tables_only:
 
     include: "workflow/rules/data.smk"
     include: "workflow/rules/features.smk"
-    include: "workflow/rules/start.smk"
     include: "workflow/rules/train.smk"
-    include: "workflow/rules/evaluation_inputs.smk"
     include: "workflow/rules/evaluate.smk"
     include: "workflow/rules/sweeps.smk"
 
 
 include: "workflow/rules/report.smk"
-include: "workflow/rules/stamps.smk"
-include: "workflow/rules/watch.smk"
 
 
 # The models are targets too, so that a clone with committed results really trains.
 rule all:
     default_target: True
     input:
-        SUMMARIES if CONFIG.tables_only else [*for_models(MODEL), *SUMMARIES, *PICTURES, REPORT],
+        [] if plan.config.tables_only else plan.models,
+        plan.summaries,
+        [] if plan.config.tables_only else [*plan.pictures, *rules.html.output],
 
 
 # Everything but scoring and reports, for machines that only train.
 rule captions:
     input:
-        for_models(MODEL),
-        for_runs(CAPTIONS),
+        plan.models,
+        plan.captions,

@@ -4,9 +4,9 @@ import csv
 import json
 import re
 import subprocess
-import sys
 
 from shared_data import ROOT
+from warm_python import warm_python
 
 # Real pretrained networks, with everything else as small as it goes.
 TINY = {
@@ -32,11 +32,11 @@ def write_settings(folder, settings):
     return folder / "settings.json"
 
 
-def snakemake(folder, settings, *arguments, experiment=None, check=True):
+def snakemake(folder, settings, *arguments, experiment=None, check=True, **options):
     files = [ROOT / "workflow" / "experiments" / f"{experiment}.yaml"] if experiment else []
     files.append(write_settings(folder, settings))
-    command = [sys.executable, "-m", "snakemake", "--configfile", *files, "-s", ROOT / "Snakefile"]
-    done = run([*command, "--cores", "2", *arguments], folder, check)
+    command = [warm_python(), "-m", "snakemake", "--configfile", *files, "-s", ROOT / "Snakefile"]
+    done = run([*command, "--cores", "2", *arguments], folder, check, **options)
     return done.stdout + done.stderr
 
 
@@ -47,7 +47,7 @@ def planned(output):
 
 
 def attncap(folder, *arguments, check=True):
-    return run([sys.executable, "-m", "attncap", *arguments], folder, check)
+    return run([warm_python(), "-m", "attncap", *arguments], folder, check)
 
 
 def read_table(path):

@@ -8,7 +8,9 @@ from PIL import Image
 from running import snakemake
 from safetensors.numpy import load_file
 
+from attncap.cache.code import Code
 from attncap.config.checking import merge
+from attncap.workflow.job import Job
 
 PLUGIN = """
 from pathlib import Path
@@ -57,6 +59,12 @@ SETTINGS = {
 }
 
 
+def plain_job(folder, stage="scenes.generate", **fields):
+    """One that no plan made."""
+    empty = {"wildcards": {}, "settings": {}, "inputs": {}, "outputs": {}, "code": Code.of()}
+    return Job(rule="any", stage=stage, stem=folder / "jobs" / "any", **empty | fields)
+
+
 class Project:
     def __init__(self, folder, photos=30):
         self.folder, self.settings, self.rows, self.random = folder, SETTINGS, [], random.Random(0)
@@ -93,10 +101,10 @@ class Project:
     def move(self, name):
         self.folder = self.folder.rename(self.folder.with_name(name))
 
-    def run(self, *arguments, target=SCORES, check=True):
+    def run(self, *arguments, target=SCORES, **options):
         """Returns the photos that were extracted, and the epochs that were trained."""
         (tally := self.folder / "extracted.txt").write_text("")
-        self.output = snakemake(self.folder, self.settings, target, *arguments, check=check)
+        self.output = snakemake(self.folder, self.settings, target, *arguments, **options)
         return len(tally.read_text()), self.output.count("validation BLEU-4")
 
     def results(self):

@@ -1,8 +1,9 @@
 # A job that never ends by itself, under attncap's handling of faults.
 
-from attncap.scheduling.endings import end_cleanly
+from attncap.workflow.patches import patch_snakemake
 
-end_cleanly(workflow)
+if workflow.is_main_process:
+    patch_snakemake()
 
 
 rule train:

@@ -1,11 +1,8 @@
-import shutil
-
 import pytest
 import toy
 import yaml
 from shared_data import ROOT
 
-from attncap.config import digest
 from attncap.config.files import read_config
 from attncap.config.training import VocabularySettings
 from attncap.data.vocabulary import UNKNOWN, Vocabulary
@@ -190,39 +187,6 @@ def test_an_unusable_config_file_is_named(text, message, tmp_path):
     (tmp_path / "a.yaml").write_text(text)
     with pytest.raises(ConfigError, match=message):
         read_config(tmp_path / "a.yaml")
-
-
-def test_every_exemption_from_the_digests_exists():
-    assert all(list(digest.PACKAGE.glob(pattern)) for pattern in digest.EXEMPT)
-
-
-@pytest.mark.parametrize(
-    ("file", "old", "new", "rerun"),
-    [
-        ("models/updown.py", "# The language LSTM reads", "# It reads", set()),
-        ("models/updown.py", "Anderson et al.'s", "The", set()),
-        ("training/batches.py", "epoch: int)", "epoch: float)", set()),
-        ("data/vocabulary.py", "no word occurs", "not one word occurs", set()),
-        ("report/plots.py", "import", "import os; import", set()),
-        ("models/updown.py", "m.tanh()", "m", {"updown"}),
-        ("models/arnet.py", ".square()", ".abs()", {"updown"}),
-        ("models/layers.py", ".relu()", ".tanh()", {"updown", "transformer"}),
-        ("models/inputs.py", "numpy(values)", "numpy(-values)", {"updown", "transformer"}),
-        ("training/starting.py", "shape, seed)", "shape, seed + 1)", {"updown", "transformer"}),
-        ("training/optimisation.py", "share = 1.0", "share = 0.5", {"updown", "transformer"}),
-    ],
-)
-def test_only_code_that_decides_a_model_retrains_it(file, old, new, rerun, tmp_path, monkeypatch):
-    def code(family):
-        return digest.code_digest("train", None, digest.PACKAGE / "models" / f"{family}.py")
-
-    before = {family: code(family) for family in ("updown", "transformer")}
-    copy = shutil.copytree(digest.PACKAGE, tmp_path / "attncap")
-    text = (copy / file).read_text()
-    assert old in text
-    (copy / file).write_text(text.replace(old, new, 1))
-    monkeypatch.setattr(digest, "PACKAGE", copy)
-    assert {f for f, own in before.items() if code(f) != own} == rerun
 
 
 @pytest.mark.parametrize("preset", ["tiny", "small", "paper"])

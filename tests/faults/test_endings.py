@@ -14,12 +14,14 @@ import pytest
 import toy
 from running import attncap, run
 from shared_data import ROOT
+from small_project import plain_job
 from snakemake_executor_plugin_slurm import query_job_status
+from warm_python import warm_python
 
-from attncap.scheduling.clusters import noticing_preemption
-from attncap.scheduling.locks import remove_ownerless_locks, sole_job
+from attncap.workflow.locks import remove_ownerless_locks, sole_job
+from attncap.workflow.patches import noticing_endings
 
-PREAMBLE = "from attncap.scheduling.endings import end_cleanly\nend_cleanly(workflow)\n"
+PREAMBLE = "from attncap.workflow.patches import patch_snakemake\npatch_snakemake()\n"
 # The job that starts soonest, made to last for hours or an instant.
 ENDLESS = ["--config", "dataset={scenes: {train: 200000}}", "--", "work/scenes/scenes"]
 BRIEF = ["--config", "dataset={scenes: {train: 1, val: 1, test: 1}}", "--", "work/scenes/scenes"]
@@ -86,10 +88,10 @@ def test_a_lock_holds_while_its_owner_lives_and_no_longer(running, tmp_path):
 
 
 def test_a_job_waits_for_one_that_outlived_its_run(tmp_path):
-    command = [sys.executable, "-m", "attncap.stages", "scenes.generate", "--output"]
-    command += [output := tmp_path / "scenes", "--settings", '{"train": 1, "val": 1, "test": 1}']
-    command += ["--stamp", tmp_path / "scenes.json", "settings"]
-    with sole_job(tmp_path / "scenes.lock"):
+    settings, output = {"settings": {"train": 1, "val": 1, "test": 1}}, tmp_path / "scenes"
+    (job := plain_job(tmp_path, settings=settings, outputs={"output": output})).save()
+    command = [warm_python(), "-m", "attncap.stages", job.stage, job.path]
+    with sole_job(job.lock_path):
         second = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
         assert "waiting for an earlier run's job" in second.stderr.readline()
         assert not output.exists()
@@ -109,10 +111,10 @@ def test_a_killed_job_is_tried_again_and_one_that_names_its_error_is_not(tmp_pat
     recipe = toy.recipe("soft", {"learning_rate": 1e30, "batch_images": 2}).model_dump_json()
     (tmp_path / "killed.sh").write_text("kill -9 $$")
     (tmp_path / "diverged.sh").write_text(
-        f"'{sys.executable}' -m attncap.stages train.train --recipe '{recipe}' --device cpu "
+        f"'{warm_python()}' -m attncap.stages train.train --recipe '{recipe}' --device cpu "
         f"--dataset dataset.json --features '{data['features'][0]}' --output diverged.model"
     )
-    command = [sys.executable, "-m", "snakemake", "killed.model", "diverged.model", "-k", "-c1"]
+    command = [warm_python(), "-m", "snakemake", "killed.model", "diverged.model", "-k", "-c1"]
     command += ["--preemptible-rules", "train", "--preemptible-retries", "3"]
     run([*command, "--scheduler", "greedy"], tmp_path, check=False)
     log = (tmp_path / "diverged.log").read_text()
@@ -127,7 +129,7 @@ def test_a_dead_owners_lock_goes_while_another_run_keeps_its_own(tmp_path, monke
     (locks := tmp_path / ".snakemake" / "locks").mkdir(parents=True)
     for name in ("0.output.lock", "1.output.lock"):
         (locks / name).touch()
-    holder = "import sys; from attncap.scheduling.locks import hold; hold(sys.argv[1]); input('?')"
+    holder = "import sys; from attncap.workflow.locks import hold; hold(sys.argv[1]); input('?')"
     command = [sys.executable, "-c", holder, locks / "1.output.lock"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as live:
         assert live.stdout.read(1) == b"?"
@@ -145,9 +147,9 @@ def test_a_preempted_job_has_ended_unless_it_was_requeued(squeue, expected, tmp_
     (tmp_path / "squeue").write_text(f"#!/bin/sh\n{squeue}\n")
     (tmp_path / "squeue").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    sacct = r"printf '1|RUNNING\n2|PREEMPTED\n3|PREEMPTED\n'"
-    states, _ = asyncio.run(noticing_preemption(query_job_status)(sacct, logging.getLogger()))
-    assert states == {"1": "RUNNING", "2": expected, "3": "PREEMPTED"}
+    sacct = r"printf '1|RUNNING\n2|PREEMPTED\n3|PREEMPTED\n4|CANCELLED by 1000\n'"
+    states, _ = asyncio.run(noticing_endings(query_job_status)(sacct, logging.getLogger()))
+    assert states == {"1": "RUNNING", "2": expected, "3": "PREEMPTED", "4": "CANCELLED"}
 
 
 @pytest.mark.workflow

@@ -15,11 +15,11 @@ import torch
 import toy
 from running import run
 
+from attncap.cache.usage import stored_items
 from attncap.cli.watch import run_quietly
 from attncap.config.features import GridSettings
 from attncap.features.store import ImageFeatures, write_shard
 from attncap.stages.__main__ import main
-from attncap.stages.storage import stored_items
 from attncap.util import files
 from attncap.util.files import atomic_path, write_text
 

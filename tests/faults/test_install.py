@@ -8,7 +8,7 @@ import torch
 import toy
 from running import run
 from shared_data import ROOT
-from small_project import Project
+from small_project import Project, plain_job
 
 from attncap.metrics.java import find_java
 from attncap.stages.__main__ import main
@@ -121,7 +121,13 @@ def test_a_gpu_of_an_allocation_counts_too(device, cause, tmp_path, monkeypatch,
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setenv("SLURM_JOB_GPUS", "0")  # the GPU's index
     monkeypatch.chdir(tmp_path)
-    arguments = ["train.train", "--recipe", toy.recipe("soft").model_dump_json(), "--features"]
-    arguments += ["--dataset", "none.json", "--output", "m", "--stamp", "m.json", "settings"]
-    assert main([*arguments, "--device", device]) == 1
+    job = plain_job(
+        tmp_path,
+        settings={"recipe": toy.recipe("soft").model_dump(mode="json")},
+        inputs={"dataset": "none.json", "features": []},
+        outputs={"output": "model"},
+        options={"compute": {"device": device}},
+    )
+    job.save()
+    assert main(["train.train", str(job.path)]) == 1
     assert cause in capsys.readouterr().err

@@ -1,12 +1,12 @@
 """Paths and notes that Snakemake or a shell would read as something else."""
 
 import shutil
-import sys
 
 import pytest
 from PIL import Image
 from running import attncap, planned, run, write_settings
 from shared_data import ROOT
+from warm_python import warm_python
 
 pytestmark = pytest.mark.workflow
 
@@ -28,8 +28,9 @@ def test_braces_and_a_tilde_in_any_path_or_note(tmp_path, monkeypatch):
         "run": ["updown_sentinel"],
     }
     command = ["run", write_settings(tmp_path, settings)]
-    plan = attncap(tmp_path, *command, "-n", "-p").stdout
-    assert "Trained with {variant} and" in plan
+    attncap(tmp_path, *command, "-n")
+    (tables,) = tmp_path.glob("work {seed}/custom/jobs/tables.*.job.json")
+    assert "Trained with {variant} and" in tables.read_text()
     assert not (tmp_path / "~").exists()
     attncap(tmp_path, *command, "--until", "prepare")
     assert "a black wall" in (tmp_path / "work {seed}" / "custom" / "dataset.json").read_text()
@@ -44,7 +45,7 @@ def test_a_deployment_from_the_catalogue_plans_what_a_checkout_does(tmp_path):
         f'module attncap:\n  snakefile: "{ROOT / "workflow" / "Snakefile"}"\n  config: config\n'
         "use rule * from attncap\n"
     )
-    command = [sys.executable, "-m", "snakemake", "-n"]
+    command = [warm_python(), "-m", "snakemake", "-n"]
     plan = run([*command, "-p", "all", "note.txt"], tmp_path).stdout
     assert "echo my note\n" in plan
     deployed = [job for job in planned(plan) if job[0] != "mine"]

@@ -181,9 +181,9 @@ def test_each_box_is_labelled_with_its_likeliest_class(tiny, tmp_path):
 def test_a_base_config_counts_in_the_features_key(tiny, tmp_path):
     (tmp_path / "child.yaml").write_text(f"_BASE_: {tiny['detector']}")
     settings = RegionSettings(**tiny | {"detector": str(tmp_path / "child.yaml")})
-    before = identify(settings)[1]
+    before = identify(settings)[0]
     Path(tiny["detector"]).write_text(CONFIG.replace("600", "60"))
-    assert identify(settings)[1] != before
+    assert identify(settings)[0] != before
 
 
 def test_unusable_configs_are_named(tiny):

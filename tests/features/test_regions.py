@@ -19,6 +19,7 @@ from feature_samples import (
 from shared_data import real_data
 from torchvision.ops import box_convert, box_iou, roi_align
 
+from attncap.cache.store import Store
 from attncap.config.features import GridSettings, RegionSettings
 from attncap.data.images import load_image
 from attncap.errors import ConfigError
@@ -116,7 +117,7 @@ def test_a_grid_and_all_regions_over_it_run_each_network_once_for_a_photo(tmp_pa
     def stored(settings):
         parts = [stored(part) for part in settings.parts().values()]
         shard = tmp_path / f"{digest(settings.model_dump())}.h5"
-        extract(settings, dataset, shard, 0, 1, device="cpu", store=tmp_path, parts=parts)
+        extract(settings, dataset, shard, 0, 1, device="cpu", store=Store(tmp_path), parts=parts)
         return shard
 
     monkeypatch.setattr(Network, "__call__", counted)

@@ -89,7 +89,7 @@ def test_a_shard_and_a_data_set_open_whole():
 
 def test_a_checkpoint_resumes_to_the_weights_of_the_unbroken_run(tmp_path, monkeypatch, caplog):
     checkpoint = shutil.copy(STORED / "killed.checkpoint", tmp_path / "checkpoint")
-    monkeypatch.setattr(train, "checkpoint_path", lambda *_: checkpoint)
+    monkeypatch.setattr(train.Training, "checkpoint", lambda *_: checkpoint)
     recipe = Recipe.model_validate_json((STORED / "recipe.json").read_text())
     data = {"dataset": STORED / "dataset.json", "features": [STORED / "features/grid/0.h5"]}
     with caplog.at_level("INFO"):

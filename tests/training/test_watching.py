@@ -13,15 +13,15 @@ from click.testing import CliRunner
 from attncap.cli import main
 from attncap.errors import TrainingError
 from attncap.models.file import ModelFile, read_record
-from attncap.stages.forecast import Forecast
-from attncap.stages.status import WORKFLOW_FILE, experiment_status
 from attncap.stages.train import train
 from attncap.training import loop
 from attncap.training.checkpoint import Progress
 from attncap.training.validation import Validation
 from attncap.training.watching import Watcher
 from attncap.util import heartbeat
-from attncap.util.files import write_json
+from attncap.util.files import write_text
+from attncap.workflow.forecast import Forecast
+from attncap.workflow.status import WORKFLOW_FILE, experiment_status
 
 SETTINGS = {"epochs": 3, "batch_images": 3}
 
@@ -152,8 +152,7 @@ def test_time_is_estimated_from_the_most_alike_runs(work):
         }
         header = file.header.model_copy(update={"training": record})
         ModelFile(header, file.weights).save(path.with_name(f"{variant}.seed1.safetensors"))
-    stamp = {"settings": "", "inputs": {}, "outputs": {}, "noted": {}, "seconds": 90}
-    write_json(work / "stamps" / "decode.0.json", {"format_version": 1, **stamp})
+    write_text(work / "benchmarks" / "decode" / "soft.seed1.tsv", "s\th:m:s\n90\t0:01:30\n")
 
     forecast = Forecast(work)
     assert list(map(forecast.training, longer.values())) == [600, 450, 600, None]

@@ -124,12 +124,17 @@ def test_targets_can_follow_a_double_dash(tmp_path):
     assert [rule for rule, _ in planned(done.stdout + done.stderr)] == ["scenes", "prepare"]
 
 
-def test_help_and_planning_import_nothing_heavy(tmp_path):
-    for arguments in (["attncap", "--help"], ["snakemake", "-n", "-s", ROOT / "Snakefile"]):
-        imports = run([sys.executable, "-X", "importtime", "-m", *arguments], tmp_path).stderr
-        modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-        assert "attncap" in modules
-        assert not modules & {"torch", "matplotlib", "h5py"}
+@pytest.mark.parametrize(
+    ("arguments", "heavy"),
+    [
+        (["attncap", "--help"], {"torch", "matplotlib", "h5py"}),
+        (["snakemake", "-n", "-s", ROOT / "Snakefile"], {"torchvision", "timm", "transformers"}),
+    ],
+)
+def test_help_and_planning_import_no_more_than_they_need(tmp_path, arguments, heavy):
+    imports = run([sys.executable, "-X", "importtime", "-m", *arguments], tmp_path).stderr
+    modules = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert "attncap" in modules and not modules & heavy
 
 
 def test_a_run_shows_its_progress_warnings_and_failures_and_logs_the_rest(tmp_path):

@@ -39,7 +39,8 @@ def test_coco_is_planned_from_downloads_to_tables(tmp_path):
 def test_coco50k_is_limited_to_its_list_and_runs_each_network_once(tmp_path):
     plan = snakemake(tmp_path, {"compute": {"shards": 1}}, "-n", experiment="coco50k")
     jobs, listing = planned(plan), ROOT / "workflow" / "experiments" / "coco50k.txt"
-    assert str(listing) in plan and len(set(listing.read_text().split())) == 50_000
+    (prepare,) = tmp_path.glob("work/coco50k/jobs/prepare.*.job.json")
+    assert str(listing) in prepare.read_text() and len(set(listing.read_text().split())) == 50_000
     assert {wildcards for rule, wildcards in jobs if rule == "extract"} == {
         f"features={name}, shard=0" for name in ("fine_grid", "regions-boxes", "saliency")
     }

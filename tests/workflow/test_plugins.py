@@ -3,11 +3,11 @@
 import json
 import os
 import shutil
-import sys
 
 import pytest
 from running import FEW_SCENES, TINY, attncap, planned, read_table, run, snakemake, write_settings
 from shared_data import ROOT
+from warm_python import warm_python
 
 from attncap.config.checking import merge
 
@@ -135,7 +135,7 @@ def test_score_files_need_neither_every_metric_nor_its_plugin(folder, tmp_path):
     assert table["placed"] == read_table(folder / "results/scenes/tables/comparison.csv")["placed"]
 
 
-def test_an_installed_package_adds_its_entries_and_planning_imports_no_torch(tmp_path):
+def test_an_installed_package_adds_its_entries(tmp_path):
     site = tmp_path / "site"
     (site / "ideas-1.dist-info").mkdir(parents=True)
     (site / "ideas-1.dist-info" / "METADATA").write_text("Name: ideas\nVersion: 1\n")
@@ -143,11 +143,9 @@ def test_an_installed_package_adds_its_entries_and_planning_imports_no_torch(tmp
     shutil.copy(EXAMPLE / "dot_product.py", site / "ideas.py")
     own = {"variants": {"dot": {"model": {"family": "dot_product"}}}, "run": ["dot"]}
     arguments = ["-n", "-s", ROOT / "Snakefile", "--configfile", write_settings(tmp_path, own)]
-    command = [sys.executable, "-X", "importtime", "-m", "snakemake", *arguments]
+    command = [warm_python(), "-m", "snakemake", *arguments]
     done = run(command, tmp_path, env=os.environ | {"PYTHONPATH": str(site)})
     assert ("train", "variant=dot, seed=1") in planned(done.stdout + done.stderr)
-    modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "attncap.config.registry" in modules and "torch" not in modules
 
 
 @pytest.mark.parametrize(

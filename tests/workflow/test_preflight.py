@@ -18,9 +18,9 @@ from attncap.config.features import RegionSettings
 from attncap.errors import AttncapError
 from attncap.features import known_features
 from attncap.features.extractor import build_extractor
-from attncap.report.needs import estimate
-from attncap.util.costs import Costs
 from attncap.util.progress import Loop
+from attncap.workflow.needs import estimate
+from attncap.workflow.preflight import Costs
 
 
 @pytest.mark.workflow
@@ -56,7 +56,7 @@ def test_a_loops_pace_leaves_out_its_slow_start():
 
 
 def job(rule, fixed=0, loops=None, written=0, facts=None, **wildcards):
-    return Costs(rule, wildcards, 10**9, 3600, fixed, loops or {}, 10**8, 0, written, facts or {})
+    return Costs(rule, wildcards, fixed, loops or {}, 10**8, 0, written, facts or {}, 1000, 60)
 
 
 SPLITS = {"images": {"train": 1010, "val": 500, "test": 1000}, "kept": {"test": 250}}

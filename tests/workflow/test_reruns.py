@@ -11,7 +11,7 @@ import time
 import pytest
 from running import attncap, planned, write_settings
 from shared_data import ROOT
-from small_project import SCORES, Project
+from small_project import SCORES
 
 pytestmark = pytest.mark.workflow
 MODEL = "work/custom/models/soft.seed1.safetensors"
@@ -78,22 +78,6 @@ EDITS = {
     "threads": (lambda project: project.change(compute={"extraction_threads": 2}), None),
     "deleted features": (remove("work/custom/features/colours"), None),
 }
-
-
-@pytest.fixture(scope="module")
-def finished(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("reruns") / "project", photos=200)
-    assert project.run() == (200, 2)
-    shutil.copytree(project.folder, project.folder.with_name("saved"))
-    return project
-
-
-@pytest.fixture
-def project(finished):
-    """In the same place each time, since the data set's file names its photos' folder."""
-    shutil.rmtree(finished.folder, ignore_errors=True)
-    shutil.copytree(finished.folder.with_name("saved"), finished.folder)
-    return copy.deepcopy(finished)
 
 
 @pytest.mark.parametrize("edit", EDITS)
@@ -223,14 +207,3 @@ def test_an_earlier_runs_tables_are_neither_printed_nor_left(project):
     assert "earlier" not in attncap(project.folder, "run", settings, "--", SCORES).stdout
     assert "| soft |" in attncap(project.folder, "run", settings, "--", "tables").stdout
     assert [(tables / name).exists() for name in ("pairs.md", "mine.md")] == [False, True]
-
-
-@pytest.mark.parametrize("reorder", [{"run": ["pair", "soft"]}, {"members": ["other", "soft"]}])
-def test_order_counts(project, reorder):
-    def stamps(run=("soft", "pair"), members=("soft", "other")):
-        other = {"extends": "soft", "model": {"dropout": 0.1}}
-        project.change(run=run, variants={"other": other, "pair": {"ensemble": members}})
-        project.run("-n", "-p", target="tables")
-        return {own.split()[1] for own in project.output.split("--stamp ")[1:]}
-
-    assert len(stamps() - stamps(**reorder)) == 1

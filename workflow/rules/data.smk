@@ -1,67 +1,56 @@
 rule scenes:
+    input:
+        job=job_file(jobs.scenes),
     output:
-        directory(SCENES),
+        directory(WORK / "scenes"),
     log:
-        LOGS / "scenes.log",
+        WORK / "logs/scenes.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=2000,
-        runtime=30,
-        gpu=0,
+        JAVA
     params:
-        settings=CONFIG.dataset.scenes.model_dump_json(),
-        code=code_digest("scenes"),
+        settings=settings_of(jobs.scenes),
     shell:
-        "python3 -m attncap.stages scenes.generate --settings {params.settings:q} --output {output:q}"
-        " {params.stamp} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages scenes.generate {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule download:
     """On the submitting host, since compute nodes often have no network."""
+    input:
+        job=job_file(jobs.download),
     output:
-        directory(DOWNLOADS / "{source}"),
+        directory(plan.paths.downloads / "{source}"),
     log:
-        DOWNLOADS / "logs" / "{source}.log",
+        plan.paths.downloads / "logs/{source}.log",
+    wildcard_constraints:
+        source=one_of(jobs.missing_downloads()),
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=1000,
-        runtime=720,
-        gpu=0,
+        JAVA
     params:
-        source=source_settings,
+        settings=settings_of(jobs.download),
     shell:
-        "python3 -m attncap.stages data.download --name {wildcards.source} --source {params.source:q}"
-        " --output {output:q}"
-        " 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages data.download {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule prepare:
+    """It reads the captions and every photo, and the job's record keeps their digests."""
     input:
-        data_inputs,
+        job=job_file(jobs.prepare),
+        sources=ancient(plan.data_sources),
     output:
         DATASET,
     log:
-        LOGS / "prepare.log",
+        WORK / "logs/prepare.log",
+    benchmark:
+        WORK / "benchmarks/prepare.tsv"
     conda:
-        ENVIRONMENT
-    threads: COMPUTE.extraction_threads
+        JAVA
+    threads: plan.compute.extraction_threads
     resources:
         mem_mb=4000,
         runtime=60,
-        gpu=0,
     params:
-        settings=CONFIG.dataset.model_dump_json(exclude_defaults=True),
-        captions=lambda _: str(SCENES / "dataset_scenes.json" if IS_SCENES else LOCATION.captions),
-        images=lambda _: str((SCENES if IS_SCENES else LOCATION.images).absolute()),
-        code=code_digest("prepare"),
+        settings=settings_of(jobs.prepare),
     shell:
-        "python3 -m attncap.stages data.prepare --settings {params.settings:q}"
-        " --captions {params.captions:q} --images {params.images:q}"
-        " --output {output:q} --threads {threads}"
-        " {params.stamp} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages data.prepare {input.job:q} 2>&1 | tee {log:q} >&2"

@@ -1,141 +1,116 @@
 rule decode:
     input:
-        **decoding_inputs(MODEL),
+        job=job_file(jobs.decode),
+        model=lambda wildcards: plan.paths.model(Run.of(wildcards)),
+        dataset=DATASET,
+        features=plan.all_features_of,
     output:
-        captions=CAPTIONS,
-        record=RUN_RECORD,
-        attention=ATTENTION,
+        captions=RESULTS / "captions/{variant}.seed{seed}.json",
+        record=WORK / "decoded" / SPLIT_DIR / "{variant}.seed{seed}.json",
+        attention=WORK / "decoded" / SPLIT_DIR / "{variant}.seed{seed}.npz",
     log:
-        LOGS / "decode" / SIDE / f"{RUN}.log",
+        WORK / "logs/decode" / SPLIT_DIR / "{variant}.seed{seed}.log",
+    benchmark:
+        WORK / "benchmarks/decode" / SPLIT_DIR / "{variant}.seed{seed}.tsv"
     wildcard_constraints:
-        variant=one_of(OWN),
+        variant=one_of(plan.with_models),
     conda:
-        ENVIRONMENT
-    threads: model_threads
+        JAVA
+    threads: plan.model_threads
     resources:
-        mem_mb=MEMORY_MB,
+        mem_mb=plan.memory_mb,
         runtime=120,
-        gpu=GPUS,
-        device=COMPUTE.device,
-        jobs_per_gpu=COMPUTE.jobs_per_gpu,
+        gpu=plan.gpus,
     params:
-        split=CONFIG.evaluate_on,
-        code=lambda wildcards: model_code("decode", wildcards.variant),
+        settings=settings_of(jobs.decode),
     shell:
-        "python3 -m attncap.stages decode.decode --model {input.model:q} --split {params.split}"
-        " --dataset {input.dataset:q} --features {input.features:q} --entities {input.entities:q}"
-        " --captions {output.captions:q} --run {output.record:q} --attention {output.attention:q}"
-        " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "GPUS={resources.gpu} {sys.executable:q} -m attncap.stages decode.decode {input.job:q}"
+        " 2>&1 | tee {log:q} >&2"
 
 
 rule take_predictions:
-    """Early, so that a file which does not fit stops the run before anything is trained."""
+    """Early, so that another system's file which does not fit stops the run before any training."""
     input:
-        predictions=predictions_file,
+        job=job_file(jobs.take_predictions),
         dataset=DATASET,
     output:
-        captions=CAPTIONS,
-        record=RUN_RECORD,
+        captions=RESULTS / "captions/{variant}.seed{seed}.json",
+        record=WORK / "decoded" / SPLIT_DIR / "{variant}.seed{seed}.json",
     log:
-        LOGS / "predictions" / SIDE / f"{RUN}.log",
+        WORK / "logs/predictions" / SPLIT_DIR / "{variant}.seed{seed}.log",
     wildcard_constraints:
-        variant=one_of(OUTSIDE),
+        variant=one_of(plan.outside),
     priority: 2
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=4000,
-        runtime=10,
-        gpu=0,
+        JAVA
     params:
-        split=CONFIG.evaluate_on,
-        code=code_digest("outside"),
+        settings=settings_of(jobs.take_predictions),
     shell:
-        "python3 -m attncap.stages outside.take --predictions {input.predictions:q}"
-        " --dataset {input.dataset:q} --split {params.split}"
-        " --captions {output.captions:q} --run {output.record:q}"
-        " {params.stamp} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages outside.take {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule fetch_metrics:
     """On the submitting host, since compute nodes often have no network."""
+    input:
+        job=job_file(jobs.fetch_metrics),
     output:
-        METRIC_NETWORKS,
+        WORK / "metrics.networks.json",
     log:
-        LOGS / "fetch_metrics.log",
+        WORK / "logs/fetch_metrics.log",
     priority: 2
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=2000,
-        runtime=60,
-        gpu=0,
+        JAVA
     params:
-        metrics=lambda _: [metric.model_dump_json() for metric in WITH_NETWORKS],
+        settings=settings_of(jobs.fetch_metrics),
     shell:
-        "python3 -m attncap.stages score.fetch --metrics {params.metrics:q} --output {output:q}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages score.fetch {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule score:
     input:
-        **scoring_inputs(CAPTIONS, RUN_RECORD),
+        job=job_file(jobs.score),
+        dataset=DATASET,
+        captions=lambda wildcards: plan.paths.captions(Run.of(wildcards)),
+        record=lambda wildcards: plan.paths.decoded(Run.of(wildcards)),
+        networks=plan.metric_networks,
     output:
-        SCORES,
+        RESULTS / "scores/{variant}.seed{seed}.json",
     log:
-        LOGS / "score" / SIDE / f"{RUN}.log",
+        WORK / "logs/score" / SPLIT_DIR / "{variant}.seed{seed}.log",
+    benchmark:
+        WORK / "benchmarks/score" / SPLIT_DIR / "{variant}.seed{seed}.tsv"
     wildcard_constraints:
-        variant=one_of(OWN + OUTSIDE),
+        variant=one_of(plan.with_models + plan.outside),
     conda:
-        ENVIRONMENT
-    threads: model_threads if WITH_NETWORKS else 1
+        JAVA
+    threads: plan.model_threads if plan.metric_networks else 1
     resources:
         mem_mb=4000,
-        runtime=240 if WITH_NETWORKS else 30,
-        gpu=GPUS if WITH_NETWORKS else 0,
-        device=COMPUTE.device if WITH_NETWORKS else "cpu",
+        runtime=240 if plan.metric_networks else 30,
+        gpu=plan.gpus if plan.metric_networks else 0,
     params:
-        split=CONFIG.evaluate_on,
-        scorer=CONFIG.scorer,
-        follows=lambda w: getattr(settled(w.variant).variants[w.variant], "parent", "") or "",
-        metrics=lambda _: [metric.model_dump_json() for metric in EXPERIMENT.metrics],
-        code=code_digest("score", None, *METRIC_FILES),
+        settings=settings_of(jobs.score),
     shell:
-        "python3 -m attncap.stages score.score --dataset {input.dataset:q} --split {params.split}"
-        " --captions {input.captions:q} --run {input.record:q} --scorer {params.scorer}"
-        " --metrics {params.metrics:q} --follows {params.follows} --device {resources.device}"
-        " --variant {wildcards.variant} --seed {wildcards.seed} --output {output:q}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "GPUS={resources.gpu} {sys.executable:q} -m attncap.stages score.score {input.job:q}"
+        " 2>&1 | tee {log:q} >&2"
 
 
 rule measure_claims:
     input:
-        attention=for_models(ATTENTION),
-        captions=for_runs(CAPTIONS),
-        scenes=[SCENES] if IS_SCENES else [],
+        job=job_file(jobs.measure_claims),
+        attention=plan.attention,
+        captions=plan.captions,
+        scenes=plan.data_sources if plan.is_scenes else [],
     output:
-        CLAIMS,
+        RESULTS / "claims.json",
     log:
-        LOGS / SIDE / "measure_claims.log",
+        WORK / "logs" / SPLIT_DIR / "measure_claims.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=2000,
-        runtime=30,
-        gpu=0,
+        JAVA
     params:
-        settings=CONFIG.report.model_dump_json(),
-        truth=lambda _: [str(SCENES / "truth.json")] if IS_SCENES else [],
-        code=REPORT_CODE,
+        settings=settings_of(jobs.measure_claims),
     shell:
-        "python3 -m attncap.stages report.measure_claims --settings {params.settings:q}"
-        " --attention {input.attention:q} --captions {input.captions:q}"
-        " --truth {params.truth:q} --output {output:q}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages report.measure_claims {input.job:q} 2>&1 | tee {log:q} >&2"

@@ -1,85 +1,69 @@
 rule fetch_networks:
     """On the submitting host, since compute nodes often have no network."""
+    input:
+        job=job_file(jobs.fetch_networks),
     output:
-        NETWORKS,
+        WORK / "features/{features}.networks.json",
     log:
-        LOGS / "networks" / "{features}.log",
+        WORK / "logs/networks/{features}.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=2000,
-        runtime=60,
-        gpu=0,
+        JAVA
     params:
-        settings=feature_settings,
-        code=feature_code,
+        settings=settings_of(jobs.fetch_networks),
     shell:
-        "python3 -m attncap.stages features.fetch --settings {params.settings:q} --output {output:q}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages features.fetch {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule extract:
     """One shard of a grid, of a detector's boxes or regions, or of saliency maps."""
     input:
+        job=job_file(jobs.extract),
         dataset=DATASET,
-        networks=NETWORKS,
-        files=feature_files,
+        networks=rules.fetch_networks.output,
     output:
-        SHARD,
+        WORK / "features/{features}/{shard}.h5",
     log:
-        LOGS / "extract" / "{features}.{shard}.log",
+        WORK / "logs/extract/{features}.{shard}.log",
+    benchmark:
+        WORK / "benchmarks/extract/{features}.{shard}.tsv"
     wildcard_constraints:
-        features=one_of(name for name in EXPERIMENT.features if not EXPERIMENT.parts_of(name)),
+        features=one_of(plan.extracted),
     conda:
-        ENVIRONMENT
-    threads: COMPUTE.extraction_threads
+        JAVA
+    threads: plan.compute.extraction_threads
     resources:
-        mem_mb=MEMORY_MB,
+        mem_mb=plan.memory_mb,
         runtime=240,
-        gpu=feature_gpus,
-        device=COMPUTE.device,
-        jobs_per_gpu=COMPUTE.jobs_per_gpu,
+        gpu=plan.extraction_gpus,
     params:
-        settings=feature_settings,
-        shards=COMPUTE.shards,
-        code=feature_code,
-        store=lambda _: str(STORE),
+        settings=settings_of(jobs.extract),
     shell:
-        "python3 -m attncap.stages features.extract --settings {params.settings:q}"
-        " --dataset {input.dataset:q} --output {output:q}"
-        " --shard {wildcards.shard} --shards {params.shards} --store {params.store:q} --code {params.code}"
-        " --threads {threads} --device {resources.device} --jobs-per-gpu {resources.jobs_per_gpu}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "GPUS={resources.gpu} {sys.executable:q} -m attncap.stages features.extract {input.job:q}"
+        " 2>&1 | tee {log:q} >&2"
 
 
 rule pool:
     """One shard of regions or of a coarser grid, from a stored grid. It runs no network."""
     input:
+        job=job_file(jobs.extract),
         dataset=DATASET,
-        networks=NETWORKS,
-        parts=feature_parts,
+        networks=rules.fetch_networks.output,
+        parts=plan.parts_of,
     output:
-        SHARD,
+        WORK / "features/{features}/{shard}.h5",
     log:
-        LOGS / "extract" / "{features}.{shard}.log",
+        WORK / "logs/extract/{features}.{shard}.log",
+    benchmark:
+        WORK / "benchmarks/pool/{features}.{shard}.tsv"
     wildcard_constraints:
-        features=one_of(name for name in EXPERIMENT.features if EXPERIMENT.parts_of(name)),
+        features=one_of(plan.pooled),
     conda:
-        ENVIRONMENT
-    threads: 1
+        JAVA
     resources:
         mem_mb=4000,
         runtime=60,
-        gpu=0,
     params:
-        settings=feature_settings,
-        shards=COMPUTE.shards,
-        code=feature_code,
-        store=lambda _: str(STORE),
+        settings=settings_of(jobs.extract),
     shell:
-        "python3 -m attncap.stages features.extract --settings {params.settings:q}"
-        " --dataset {input.dataset:q} --parts {input.parts:q} --output {output:q}"
-        " --shard {wildcards.shard} --shards {params.shards} --store {params.store:q} --code {params.code}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages features.extract {input.job:q} 2>&1 | tee {log:q} >&2"

@@ -1,172 +1,111 @@
 rule tables:
     input:
-        scores=for_runs(SCORES),
-        sweeps=SWEEPS,
+        job=job_file(jobs.tables),
+        scores=plan.scores,
+        sweeps=plan.sweeps,
     output:
-        TABLES,
+        [report(path, category="Tables") for path in plan.tables],
     log:
-        LOGS / SIDE / "tables.log",
+        WORK / "logs" / SPLIT_DIR / "tables.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=2000,
-        runtime=30,
-        gpu=0,
+        JAVA
     params:
-        settings=CONFIG.report.model_dump_json(),
-        folder=lambda _: str(RESULTS / "tables"),
-        dataset=CONFIG.dataset.name,
-        notes=table_notes,
-        outdated=lambda _: OUTDATED,
-        experiment=EXPERIMENT.name,
-        code=REPORT_CODE,
+        settings=settings_of(jobs.tables),
     shell:
-        "rm -f -- {params.outdated:q}; "
-        "python3 -m attncap.stages report.tables --scores {input.scores:q} --output {params.folder:q}"
-        " --dataset-name {params.dataset} --settings {params.settings:q} --notes {params.notes:q}"
-        " --experiment {params.experiment} --sweeps {input.sweeps:q}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages report.tables {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule pdf:
     """No default target, since it needs pdflatex."""
     input:
-        tables=[path for path in SUMMARIES if path.suffix == ".tex"],
+        job=job_file(jobs.pdf),
+        tables=[path for path in plan.summaries if path.suffix == ".tex"],
     output:
         RESULTS / "tables.pdf",
     log:
-        LOGS / SIDE / "pdf.log",
+        WORK / "logs" / SPLIT_DIR / "pdf.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=1000,
-        runtime=10,
-        gpu=0,
+        JAVA
     params:
-        code=REPORT_CODE,
+        settings=settings_of(jobs.pdf),
     shell:
-        "python3 -m attncap.stages report.pdf --tables {input.tables:q} --output {output:q}"
-        " {params.stamp} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages report.pdf {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule plots:
     input:
-        scores=for_runs(SCORES),
-        sweeps=SWEEPS,
+        job=job_file(jobs.plots),
+        scores=plan.scores,
+        sweeps=plan.sweeps,
     output:
-        PLOTS,
+        [report(path, category="Plots") for path in plan.plots],
     log:
-        LOGS / SIDE / "plots.log",
+        WORK / "logs" / SPLIT_DIR / "plots.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=2000,
-        runtime=30,
-        gpu=0,
+        JAVA
     params:
-        settings=CONFIG.report.model_dump_json(),
-        folder=lambda _: str(RESULTS / "plots"),
-        code=REPORT_CODE,
+        settings=settings_of(jobs.plots),
     shell:
-        "python3 -m attncap.stages report.plots --scores {input.scores:q} --output {params.folder:q}"
-        " --settings {params.settings:q} --sweeps {input.sweeps:q}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages report.plots {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule claims:
     input:
-        measured=CLAIMS,
+        job=job_file(jobs.claims),
+        measured=RESULTS / "claims.json",
     output:
-        CLAIM_TABLES,
+        [report(path, category="Claims") for path in plan.claim_tables + plan.claim_plots],
     log:
-        LOGS / SIDE / "claims.log",
+        WORK / "logs" / SPLIT_DIR / "claims.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=2000,
-        runtime=30,
-        gpu=0,
+        JAVA
     params:
-        settings=CONFIG.report.model_dump_json(),
-        tables=lambda _: str(RESULTS / "tables"),
-        plots=lambda _: str(RESULTS / "plots"),
-        experiment=EXPERIMENT.name,
-        split=CONFIG.evaluate_on,
-        code=REPORT_CODE,
+        settings=settings_of(jobs.claims),
     shell:
-        "python3 -m attncap.stages report.claims --measured {input.measured:q}"
-        " --tables {params.tables:q} --plots {params.plots:q} --settings {params.settings:q}"
-        " --experiment {params.experiment} --split {params.split}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages report.claims {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule pictures:
     input:
+        job=job_file(jobs.pictures),
         dataset=DATASET,
-        captions=for_runs(CAPTIONS),
-        attention=for_models(ATTENTION),
+        captions=plan.captions,
+        attention=plan.attention,
     output:
-        PICTURES,
+        [report(path, category="Pictures") for path in plan.pictures],
     log:
-        LOGS / SIDE / "pictures.log",
+        WORK / "logs" / SPLIT_DIR / "pictures.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=4000,
-        runtime=30,
-        gpu=0,
+        JAVA
     params:
-        settings=CONFIG.report.model_dump_json(),
-        folder=lambda _: str(RESULTS / "pictures"),
-        code=REPORT_CODE,
+        settings=settings_of(jobs.pictures),
     shell:
-        "python3 -m attncap.stages report.pictures --dataset {input.dataset:q}"
-        " --captions {input.captions:q} --attention {input.attention:q}"
-        " --output {params.folder:q} --settings {params.settings:q}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages report.pictures {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
 rule html:
     input:
+        job=job_file(jobs.html),
         dataset=DATASET,
-        scores=for_runs(SCORES),
-        sweeps=SWEEPS,
-        captions=for_runs(CAPTIONS),
-        attention=for_models(ATTENTION),
-        plots=PLOTS,
-        after=CLAIM_TABLES,  # their rule also draws the claims' plots
-        claims=[CLAIMS] if HAS_CLAIMS else [],
+        scores=plan.scores,
+        sweeps=plan.sweeps,
+        captions=plan.captions,
+        attention=plan.attention,
+        plots=plan.plots + plan.claim_plots,
+        claims=plan.claims,
     output:
-        REPORT,
+        report(RESULTS / "pictures/report.html", category="Pictures"),
     log:
-        LOGS / SIDE / "html.log",
+        WORK / "logs" / SPLIT_DIR / "html.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=4000,
-        runtime=30,
-        gpu=0,
+        JAVA
     params:
-        settings=CONFIG.report.model_dump_json(),
-        notes=table_notes,
-        experiment=EXPERIMENT.name,
-        code=REPORT_CODE,
+        settings=settings_of(jobs.html),
     shell:
-        "python3 -m attncap.stages report.html --dataset {input.dataset:q} --scores {input.scores:q}"
-        " --captions {input.captions:q} --attention {input.attention:q} --plots {input.plots:q}"
-        " --measured {input.claims:q} --notes {params.notes:q}"
-        " --settings {params.settings:q} --output {output:q}"
-        " --experiment {params.experiment} --sweeps {input.sweeps:q}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages report.html {input.job:q} 2>&1 | tee {log:q} >&2"

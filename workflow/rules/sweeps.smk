@@ -1,65 +1,42 @@
-# A sweep's points have rules of their own, which know only the validation split.
+# A sweep's points have rules of their own, whose jobs know only the validation split.
 
 
 use rule package as package_point with:
     output:
-        POINT_MODEL,
+        WORK / "sweeps/{variant}.seed{seed}.safetensors",
     wildcard_constraints:
-        variant=one_of(POINTS),
-    params:
-        store="",
+        variant=one_of(plan.points),
 
 
 use rule decode as decode_point with:
-    input:
-        **decoding_inputs(POINT_MODEL),
     output:
-        captions=POINT_CAPTIONS,
-        record=POINT_RECORD,
-        attention=WORK / "sweeps" / f"{RUN}.npz",
-    log:
-        LOGS / "decode" / f"{RUN}.log",
+        captions=WORK / "sweeps/{variant}.seed{seed}.captions.json",
+        record=WORK / "sweeps/{variant}.seed{seed}.record.json",
+        attention=WORK / "sweeps/{variant}.seed{seed}.npz",
     wildcard_constraints:
-        variant=one_of(POINTS),
-    params:
-        split="val",
+        variant=one_of(plan.points),
 
 
 use rule score as score_point with:
-    input:
-        **scoring_inputs(POINT_CAPTIONS, POINT_RECORD),
     output:
-        POINT_SCORES,
-    log:
-        LOGS / "score" / f"{RUN}.log",
+        WORK / "sweeps/{variant}.seed{seed}.scores.json",
     wildcard_constraints:
-        variant=one_of(POINTS),
-    params:
-        split="val",
+        variant=one_of(plan.points),
 
 
 checkpoint sweep:
     """Only when it has run are the variant's settings known, and its own jobs planned."""
     input:
-        scores=point_scores,
+        job=job_file(jobs.sweep),
+        scores=plan.point_scores_of,
     output:
-        SWEEP,
+        plan.paths.sweeps / "{variant}.json",
     log:
-        LOGS / "sweep" / "{variant}.log",
+        WORK / "logs/sweep/{variant}.log",
     localrule: True
     conda:
-        ENVIRONMENT
-    threads: 1
-    resources:
-        mem_mb=2000,
-        runtime=30,
-        gpu=0,
+        JAVA
     params:
-        points=point_settings,
-        by=lambda wildcards: EXPERIMENT.sweeps[wildcards.variant].by,
-        grid=lambda wildcards: EXPERIMENT.sweeps[wildcards.variant].grid,
-        code=code_digest("sweep", None, *METRIC_FILES),
+        settings=settings_of(jobs.sweep),
     shell:
-        "python3 -m attncap.stages sweep.choose --variant {wildcards.variant} --by {params.by:q}"
-        " --points {params.points:q} --grid {params.grid} --scores {input.scores:q} --output {output:q}"
-        " {params.stamp} {params.plugins} 2>&1 | tee {log:q} >&2"
+        "{sys.executable:q} -m attncap.stages sweep.choose {input.job:q} 2>&1 | tee {log:q} >&2"

@@ -66,7 +66,11 @@ class RunCommand(click.Command):
     type=click.Path(path_type=Path),
     help="Further settings, laid over the experiment's.",
 )
-@click.option("--keep-models", is_flag=True, help="Use an earlier release's models as they are.")
+@click.option(
+    "--keep-models",
+    is_flag=True,
+    help="Keep stored features and models, though attncap's code has changed.",
+)
 @tokens_option
 @click.option(
     "--case-and-punctuation", is_flag=True, help="Train models to write capitals and punctuation."
@@ -180,15 +184,13 @@ def _run(root: Path, settings: dict[str, Any], arguments: list[str], files: list
     from attncap.config.checking import merge
     from attncap.config.experiment import load_experiment
     from attncap.config.files import as_typed
-    from attncap.config.plugins import planning
     from attncap.data.location import locate
     from attncap.util.files import write_text
 
     options = parse_snakemake_options(arguments)
     try:
         values = as_typed(merge(settings, parse_config(options.config)), [], options.config or [])
-        with planning():
-            experiment = load_experiment(values, root / "workflow" / "presets")
+        experiment = load_experiment(values, root / "workflow" / "presets")
         config = experiment.config
         if config.dataset.name != "scenes" and not config.tables_only and not options.directory:
             locate(config.dataset, config.work_dir / "downloads", check=True)

@@ -11,7 +11,7 @@ from attncap.errors import InputError
 from attncap.util.durations import duration
 
 if TYPE_CHECKING:
-    from attncap.stages.status import Run, Status
+    from attncap.workflow.status import Run, Status
 
 
 @click.command("status", short_help="Show each run's state, epoch, best score and time left.")
@@ -22,7 +22,7 @@ def command(work: Path, as_json: bool) -> None:
 
     It only reads files, so it works from any host that sees them.
     """
-    from attncap.stages.status import WORKFLOW_FILE, experiment_status
+    from attncap.workflow.status import WORKFLOW_FILE, experiment_status
 
     folder = work if work.is_dir() else "work" / work
     files = [*folder.glob(WORKFLOW_FILE), *sorted(folder.glob(f"*/{WORKFLOW_FILE}"))]

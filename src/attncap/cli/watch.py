@@ -15,8 +15,8 @@ from typing import IO, NoReturn
 import click
 from tqdm import tqdm
 
-from attncap.scheduling.locks import LAUNCHER
 from attncap.util.files import NO_ROOM
+from attncap.workflow.locks import LAUNCHER
 
 _JOBS = re.compile(r"^total +(\d+)$|^(\d+) of (\d+) steps .* done$")
 # A job's own progress bar, or the end of an epoch.

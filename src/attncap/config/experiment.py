@@ -101,7 +101,7 @@ class Config(Preset):
     tables_only: bool = False
     preflight: bool = False
     known_features: str | None = None  # a copy of what a preflight compares its detector with
-    keep_models: bool = False  # use the models of release 0.1, which cannot be shown to be current
+    keep_models: bool = False  # and features, though attncap's code has changed
 
     @field_validator("work_dir", "results_dir")
     @classmethod
@@ -158,6 +158,11 @@ class Experiment:
         if isinstance(variant := self.variants[name], Outside):
             return []
         return variant.members if isinstance(variant, Ensemble) else [name]
+
+    def ancestry(self, name: str) -> list[str]:
+        """This trained variant, and those that it goes on from."""
+        parent = self.trained(name).parent
+        return [name, *(self.ancestry(parent) if parent else [])]
 
     def training_of(self, name: str) -> str:
         """The first variant that is trained as this one is. They differ only in decoding."""

@@ -1,34 +1,17 @@
 """Loading the files that register families, feature sources and metrics."""
 
-import ast
 import hashlib
 import importlib
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable
 from functools import cache
 from importlib.metadata import entry_points
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from os import PathLike
 from pathlib import Path
-from types import ModuleType
 
 from attncap.errors import ConfigError
-from attncap.util.source_code import statements_for
-
-_planning = ContextVar("planning", default=False)
-
-
-@contextmanager
-def planning() -> Iterator[None]:
-    """Load only the entries' settings. The rest of a file imports torch, which takes seconds."""
-    token = _planning.set(True)
-    try:
-        yield
-    finally:
-        _planning.reset(token)
 
 
 def load_plugins(paths: Iterable[str | PathLike[str]]) -> None:
@@ -58,7 +41,7 @@ def _installed() -> list[str]:
 
 def load_module(name: str, path: Path) -> None:
     try:
-        if name in sys.modules or (_planning.get() and _load_settings(name, path)):
+        if name in sys.modules:
             return
         if find_spec(name):
             importlib.import_module(name)
@@ -71,21 +54,3 @@ def load_module(name: str, path: Path) -> None:
         raise ConfigError(
             f"{path}{''.join(lines[-1:])}: {type(error).__name__}: {error}"
         ) from error
-
-
-@cache
-def _load_settings(name: str, path: Path) -> bool:
-    """Run each `@register(...)` of a file, with only the statements that its settings need."""
-    body = ast.parse(path.read_bytes(), path).body
-    decorators = (call for statement in body for call in getattr(statement, "decorator_list", ()))
-    calls = [call for call in map(ast.unparse, decorators) if "register(" in call]
-    registering = ast.parse("\n".join(f"{call}(None)" for call in calls))
-    names = {node.id for node in ast.walk(registering) if isinstance(node, ast.Name)}
-    module = sys.modules[f"{name}:settings"] = ModuleType(f"{name}:settings")
-    module.__file__, module.__package__ = str(path), name.rpartition(".")[0]
-    registering.body[:0] = statements_for(names, body)
-    try:
-        exec(compile(registering, path, "exec"), vars(module))
-    except (ImportError, NameError):
-        return False  # they need more of the file, so all of it is imported
-    return bool(calls)

@@ -1,7 +1,8 @@
 """The registries of model families, feature sources and metrics, built in or from plugins."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -17,10 +18,11 @@ Implementation = TypeVar("Implementation")
 
 
 class Registry:
-    """Settings classes by name. A built-in entry's file is loaded when it is first asked for."""
+    """Settings classes by name. A built-in entry's module is imported when it is first needed."""
 
-    def __init__(self, noun: str, key: str, package: str) -> None:
-        self.noun, self.key, self.package = noun, key, package
+    def __init__(self, noun: str, key: str, package: str, modules: Iterable[str]) -> None:
+        self.noun, self.key = noun, key
+        self.built_in = {name: f"attncap.{package}.{name}" for name in modules}
         self.entries: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -32,24 +34,32 @@ class Registry:
         )
 
     def get(self, name: str) -> Any:
-        if not getattr(self.entries.get(name), "implementation", None):
-            self.load_built_in(f'"{name}"')
+        if name in self.built_in:
+            import_module(self.built_in[name])
         return self.entries.get(name) or self.all().get(name)
 
     def all(self) -> dict[str, Any]:
-        self.load_built_in()
+        for module in self.built_in.values():
+            import_module(module)
         plugins.load_installed()
         return self.entries
 
-    def load_built_in(self, mentioning: str = "") -> None:
-        for path in sorted(PACKAGE.joinpath(*self.package.split(".")).glob("*.py")):
-            if "\n@register(" in (text := path.read_text("utf-8")) and mentioning in text:
-                plugins.load_module(f"attncap.{self.package}.{path.stem}", path)
 
-
-FAMILIES = Registry("model family", "family", "models")
-SOURCES = Registry("feature source", "source", "features.sources")
-METRICS = Registry("metric", "name", "metrics")
+FAMILIES = Registry(
+    "model family", "family", "models", ["adaptive", "show_attend_tell", "transformer", "updown"]
+)
+SOURCES = Registry(
+    "feature source",
+    "source",
+    "features.sources",
+    [path.stem for path in sorted(PACKAGE.glob("features/sources/[!_]*.py"))],
+)
+METRICS = Registry(
+    "metric",
+    "name",
+    "metrics",
+    ["bleu", "cider", "clipscore", "diversity", "grounding", "meteor", "perplexity", "rouge"],
+)
 
 
 class EntrySettings(Settings):
@@ -91,8 +101,8 @@ def register(settings: type[EntrySettings]) -> Callable[[Implementation], Implem
         name = settings.model_fields[registry.key].default
         if not isinstance(name, str):
             raise ConfigError(f'{settings.__name__} needs a name: {registry.key}: str = "mine"')
-        if not file.is_relative_to(PACKAGE):
-            registry.load_built_in(f'"{name}"')
+        if name in registry.built_in and not file.is_relative_to(PACKAGE):
+            import_module(registry.built_in[name])
         if name in registry.entries and (other := registry.entries[name].file) != file:
             raise ConfigError(f"the {registry.noun} '{name}' is already defined in {other}")
         settings.implementation, settings.file = implementation, file

@@ -7,6 +7,7 @@ from typing import Literal
 
 from attncap.config.data import TokenSettings
 from attncap.errors import InputError
+from attncap.util.digests import digest
 from attncap.util.files import read_json, read_stored, write_json
 
 FORMAT_VERSION = 1
@@ -35,6 +36,15 @@ class Dataset:
     def split(self, name: Split) -> list[Example]:
         return [example for example in self.examples if example.split == name]
 
+    @property
+    def learnt_from(self) -> list[Example]:
+        """Validation chooses among a training's epochs, so it shapes the model too."""
+        return [*self.split("train"), *self.split("val")]
+
+    @property
+    def photos_digest(self) -> str:
+        return digest([example.digest for example in self.learnt_from])
+
     def image_path(self, example: Example) -> Path:
         return self.image_folder / example.file
 
@@ -56,7 +66,7 @@ class Dataset:
     def load(cls, path: Path) -> "Dataset":
         stored = read_stored(path, "data set", FORMAT_VERSION)
         rows = zip(stored["examples"], stored.get("digests") or repeat(""), strict=False)
-        examples = [Example(*row, digest=digest) for row, digest in rows]  # type: ignore[misc]
+        examples = [Example(*row, digest=photo) for row, photo in rows]  # type: ignore[misc]
         tokens = TokenSettings(**stored.get("tokens", {}))
         return cls(stored["name"], Path(stored["image_folder"]), examples, tokens)
 

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -142,7 +143,7 @@ def _in_order(
     pending: deque[Future[_Result]] = deque()
     try:
         for batch in batches:
-            pending.append(pool.submit(work, batch))
+            pending.append(pool.submit(copy_context().run, work, batch))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

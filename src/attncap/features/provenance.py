@@ -3,11 +3,11 @@
 from attncap.config.features import FeatureSettings, Weights
 from attncap.errors import InputError
 from attncap.features import hub
-from attncap.util.digests import digest, note_contents, noting, without_paths
+from attncap.util.digests import States, digest, note_contents, noting
 
 
-def identify(settings: FeatureSettings, code: str = "") -> tuple[Weights, str]:
-    """Fetch the networks. Returns their weights' record, and the key of the features they make."""
+def identify(settings: FeatureSettings) -> tuple[Weights, States]:
+    """Fetch the networks. Returns their weights' record, and the files that hold them."""
     with noting() as files:
         for part in settings.parts().values() or [settings]:
             type(part).implementation.fetch(part)
@@ -17,8 +17,7 @@ def identify(settings: FeatureSettings, code: str = "") -> tuple[Weights, str]:
         digest=digest(*(state[-1] for state in files.values())),
         revisions=dict(filter(None, map(hub.revision_of, files))),
     )
-    placeless = without_paths(settings.model_dump(mode="json"), files)
-    return weights, digest(placeless, weights.digest, code)
+    return weights, files
 
 
 def revisions_for(settings: FeatureSettings, trained_on: Weights | None) -> dict[str, str]:

@@ -3,7 +3,6 @@
 A shard holds its rows itself (format 1), or names the packs that hold them (format 2).
 """
 
-import hashlib
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -256,14 +255,10 @@ class FeatureStore:
         labels = tuple(shard.labels[row].split("\n")) if shard.labels and shard.labels[row] else ()
         return ImageFeatures(values[0], boxes, int(counts[0]), (width, height), self.grid, labels)
 
-    def key(self, image_id: ImageId) -> str:
-        """What this image's features were made from, or else a digest of the features."""
+    def source(self, image_id: ImageId) -> tuple[Path, str]:
+        """The file that holds an image's features, and its name there: in a pack, its digest."""
         shard, row = self._place(image_id)
-        if shard.path.suffix == PACK_SUFFIX:
-            return f"{shard.path.parent.name}/{shard.ids[row]}"
-        own = self.get(image_id)
-        content = hashlib.sha256(own.values.tobytes() + own.boxes.tobytes()).hexdigest()
-        return f"{content} {own.count} {own.size} {own.grid}"
+        return shard.path, shard.ids[row]
 
     def _place(self, image_id: ImageId) -> tuple[Shard, int]:
         try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from attncap.data.vocabulary import END
-from attncap.util.ngrams import NgramIndex, flatten
+from attncap.metrics.ngrams import NgramIndex, flatten
 
 
 def agreement(captions: Sequence[Sequence[int]]) -> np.ndarray:

@@ -7,8 +7,7 @@ import numpy as np
 
 from attncap.config.metrics import MetricSettings
 from attncap.config.registry import register
-from attncap.metrics.metric import Column, Measured, Metric, System
-from attncap.metrics.official import by_image
+from attncap.metrics.metric import Column, Measured, Metric, System, by_image
 
 
 class BleuSettings(MetricSettings):

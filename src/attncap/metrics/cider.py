@@ -7,8 +7,7 @@ import numpy as np
 
 from attncap.config.metrics import MetricSettings
 from attncap.config.registry import register
-from attncap.metrics.metric import Column, Metric, References, System
-from attncap.metrics.official import by_image
+from attncap.metrics.metric import Column, Metric, References, System, by_image
 
 _SHUFFLES = 10
 

@@ -15,7 +15,6 @@ from attncap.errors import InputError
 from attncap.metrics.metric import Column, Metric, References, System
 from attncap.util.digests import digest, file_digest
 from attncap.util.files import atomic_path
-from attncap.util.source_code import meaning
 
 PROMPT = "A photo depicts "
 W = 2.5
@@ -107,7 +106,7 @@ class ClipScore(Metric):
         self.fetch(self.settings)
         files = sorted(filter(Path.is_file, transformers_folder(self.settings.network).iterdir()))
         code = [PACKAGE / "features" / "dual_encoder.py", PACKAGE / "data" / "images.py"]
-        return [*map(file_digest, files), *map(meaning, code)]
+        return list(map(file_digest, [*files, *code]))
 
     def _key(self, items: list[Any]) -> str:
         contents = [file_digest(item) if isinstance(item, Path) else item for item in items]

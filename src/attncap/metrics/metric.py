@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from attncap.errors import InputError
-from attncap.util.ngrams import TextIndex
+from attncap.metrics.ngrams import TextIndex
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,12 @@ class System:
     tokens: Sequence[str]
     # By metric, the rows that only the model itself could give, when it decoded.
     from_model: Mapping[str, Any] = field(default_factory=dict)
+
+
+def by_image(references: References, system: System) -> tuple[dict[int, list[str]], ...]:
+    """References and captions as pycocoevalcap's classes take them."""
+    guesses = {image: [caption] for image, caption in enumerate(system.tokens)}
+    return dict(enumerate(map(list, references.tokens))), guesses
 
 
 Measured = tuple[dict[str, float], np.ndarray]  # scores by key, and a row for each image

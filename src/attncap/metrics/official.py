@@ -12,7 +12,6 @@ from pycocoevalcap.tokenizer import ptbtokenizer
 
 from attncap.data.scripts import for_treebank, with_joiners
 from attncap.metrics.java import run_jar
-from attncap.metrics.metric import References, System
 
 _JAR = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
 _LINE_BREAK = re.compile("[\n\r\v\f\x85\u2028\u2029]")
@@ -29,9 +28,3 @@ def official_tokens(captions: Sequence[str]) -> list[str]:
     ]
     dropped = set(ptbtokenizer.PUNCTUATIONS)
     return [" ".join(t for t in line.rstrip().split(" ") if t not in dropped) for line in lines]
-
-
-def by_image(references: References, system: System) -> tuple[dict[int, list[str]], ...]:
-    """References and captions as pycocoevalcap's classes take them."""
-    guesses = {image: [caption] for image, caption in enumerate(system.tokens)}
-    return dict(enumerate(map(list, references.tokens))), guesses

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from attncap.util.ngrams import NgramIndex
+from attncap.metrics.ngrams import NgramIndex
 
 
 class CiderReward:

@@ -7,8 +7,7 @@ import numpy as np
 
 from attncap.config.metrics import MetricSettings
 from attncap.config.registry import register
-from attncap.metrics.metric import Column, Metric, System
-from attncap.metrics.official import by_image
+from attncap.metrics.metric import Column, Metric, System, by_image
 
 _ROUGE_BETA = 1.2
 

@@ -46,6 +46,11 @@ def figure(path: Path, title: str, width: float, height: float) -> Iterator[Figu
         canvas.savefig(temporary, format="png", dpi=130, metadata={"Software": None})
 
 
+def nothing_to_show(path: Path) -> None:
+    with figure(path, f"{path.name}: these runs have nothing to show here", 6, 0.4):
+        pass
+
+
 @contextmanager
 def panels(
     path: Path, title: str, count: int, width: float, rows: int, narrow: bool

@@ -8,8 +8,6 @@ from attncap.config.report import ReportSettings
 from attncap.errors import InputError
 
 TABLE_FORMATS = ("csv", "md", "tex")
-# Only the figures tell whether these have anything to show, so no rule declares them.
-OPTIONAL_PLOTS = ("learning_curves.png", "sentinel.png", "grounding.png", "relations.png")
 
 
 def _in_every_format(names: list[str]) -> list[str]:

@@ -1,5 +1,5 @@
-"""What the workflow's rules run: `python -m attncap.stages MODULE.FUNCTION --option value`.
+"""What the workflow's rules run: `python -m attncap.stages MODULE.FUNCTION JOB_FILE`.
 
-A stage is a function with annotated keyword arguments in a module of this package. Each becomes an
-option: a list takes any number of values, and settings are JSON. Every stage takes `--plugins`.
+A stage is a function in a module of this package, and a job file holds its arguments. To run one
+by hand, give them as options instead: a list takes any number of values, and settings are JSON.
 """

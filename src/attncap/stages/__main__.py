@@ -1,135 +1,128 @@
-"""Runs one stage from the command line."""
+"""Runs one stage."""
 
 import argparse
 import gc
 import importlib
 import inspect
+import json
 import logging
 import os
 import platform
 import sys
 import time
-import types
-import typing
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
 
-from attncap.config.plugins import load_plugins, planning
-from attncap.errors import AttncapError
-from attncap.scheduling.locks import sole_job
+from attncap.config.plugins import load_plugins
+from attncap.errors import AttncapError, InputError
 from attncap.util.files import NO_ROOM
-from attncap.util.stamps import stamping
+from attncap.workflow.job import Job, recording
+from attncap.workflow.locks import sole_job
 
-PLAIN_TYPES = (str, int, float, bool, Path)
 # Set where a whole run was started inside an allocation that has GPUs.
 SLURM_GPUS = ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
+
+Stage = Callable[..., None]
 
 log = logging.getLogger("attncap")
 
 
-def _without_none(hint: Any) -> Any:
-    if typing.get_origin(hint) in (types.UnionType, typing.Union):
-        others = [option for option in typing.get_args(hint) if option is not type(None)]
-        if len(others) == 1:
-            return others[0]
-    return hint
+def _stage(name: str) -> Stage:
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(f"attncap.stages.{module}"), function)
 
 
-def _converter(hint: Any) -> Callable[[str], Any]:
-    adapter = TypeAdapter(hint)
-    plain = hint in PLAIN_TYPES or typing.get_origin(hint) is typing.Literal
-
-    def convert(text: str) -> Any:
+def _arguments(stage: Stage, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the stage takes, as its annotations have them."""
+    hints, arguments = get_type_hints(stage, include_extras=True), {}
+    for name in (name for name in hints if given.get(name) is not None):
         try:
-            return adapter.validate_python(text) if plain else adapter.validate_json(text)
+            arguments[name] = TypeAdapter(hints[name]).validate_python(given[name])
         except ValidationError as error:
-            raise argparse.ArgumentTypeError(str(error)) from error
+            raise InputError(f"{name}: {error}") from error
+    return arguments
 
-    return convert
+
+def run_job(name: str, job: Job) -> None:
+    started, options = time.monotonic(), job.options
+    # The code may have been edited since the plan, and a result must know what really made it.
+    job = job.model_copy(update={"code": job.code.as_it_is_now()})
+    load_plugins(options.plugins)
+    stage = _stage(name)
+    store = job.open_store()
+    # Snakemake hands a job its threads in this variable.
+    given = {**dict(options.compute), "threads": os.environ.get("OMP_NUM_THREADS"), "store": store}
+    arguments = _arguments(stage, given | job.inputs | job.outputs | job.settings)
+    if job.code.as_it_is_now() != job.code:  # edited even as it was imported
+        os.execv(sys.executable, sys.orig_argv)
+    if options.preflight:
+        from attncap.stages.preflight import cut_short
+
+        stage = cut_short(stage, job, started)
+    with ExitStack() as stack:
+        if "TORCHELASTIC_RUN_ID" not in os.environ:  # torchrun's launcher does the rest
+            device = arguments.get("device", "cpu")
+            asked = options.on_cluster and os.environ.get("GPUS", "0") != "0"  # the rule sets it
+            if device != "cpu" and (asked or any(map(os.environ.get, SLURM_GPUS))):
+                from attncap.util.runtime import require_reserved_gpu
+
+                require_reserved_gpu()
+            stack.enter_context(sole_job(job.lock_path))
+            stack.enter_context(recording(job, store))
+            # Which device `auto` means is logged when the stage takes it.
+            log.info("on %s, with device %s", platform.node(), device)
+        stage(**arguments)
 
 
-def _parser(name: str, stage: Callable[..., None]) -> argparse.ArgumentParser:
+def run_by_hand(name: str, words: list[str]) -> None:
+    stage = _stage(name)
     parser = argparse.ArgumentParser(f"python -m attncap.stages {name}", description=stage.__doc__)
-    hints = typing.get_type_hints(stage, include_extras=True)
-    for parameter in inspect.signature(stage).parameters.values():
-        hint = _without_none(hints[parameter.name])
-        many = typing.get_origin(hint) is list
-        required = parameter.default is parameter.empty
-        parser.add_argument(
-            "--" + parameter.name.replace("_", "-"),
-            type=_converter(typing.get_args(hint)[0] if many else hint),
-            # A rule passes an option with no value when it has no such input.
-            nargs="*" if many else None if required else "?",
-            required=required,
-            default=argparse.SUPPRESS,
-        )
-    return parser
+    parser.add_argument("--plugins", nargs="*", default=[])
+    for key, parameter in inspect.signature(stage).parameters.items():
+        if key != "store":
+            parser.add_argument(
+                f"--{key.replace('_', '-')}",
+                type=lambda text: json.loads(text) if text.startswith("{") else text,
+                nargs="*" if str(parameter.annotation).startswith("list[") else "?",
+                required=parameter.default is parameter.empty,
+            )
+    given = vars(parser.parse_args(words))
+    load_plugins(given["plugins"])
+    stage(**_arguments(stage, given))
 
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         """`attncap run` shows the lines that are marked, and only logs the rest."""
-        mark = "Warning: " * (record.levelno >= logging.WARNING)
+        mark = "Warning: " if record.levelno >= logging.WARNING else ""
         return mark + super().format(record).replace("\n", f"\n{mark}")
 
 
-@contextmanager
-def _as_job(known: argparse.Namespace, device: str | None) -> Iterator[None]:
-    """What a stage does besides its work when the workflow runs it."""
-    if not known.stamp or "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun's launcher does it
-        yield
-        return
-    if device not in (None, "cpu") and (known.gpus or any(map(os.environ.get, SLURM_GPUS))):
-        from attncap.util.runtime import require_reserved_gpu
-
-        require_reserved_gpu()
-    stamp, settings = Path(known.stamp[0]), known.stamp[1]
-    with sole_job(stamp.with_suffix(".lock")), stamping(stamp, settings, known.reads, known.writes):
-        # Which device `auto` means is logged when the stage takes it.
-        log.info("on %s, with device %s", platform.node(), device or "cpu")
-        yield
-
-
 def main(arguments: list[str]) -> int:
-    if not arguments or "." not in arguments[0]:
-        print("usage: python -m attncap.stages MODULE.FUNCTION [--help]", file=sys.stderr)
+    if len(arguments) < 2 or "." not in arguments[0]:
+        print("usage: python -m attncap.stages MODULE.FUNCTION JOB_FILE|--help", file=sys.stderr)
         return 2
-    started, (module, _, function) = time.monotonic(), arguments[0].rpartition(".")
-    stage = getattr(importlib.import_module(f"attncap.stages.{module}"), function)
+    name, *words = arguments
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     logging.basicConfig(handlers=[handler])
     log.setLevel(logging.INFO)
-    # First, since the other options' settings may be a plugin's.
-    shared = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    shared.add_argument("--plugins", nargs="*", default=[])
-    shared.add_argument("--stamp", nargs=2)  # its path, and the digest of the rule's settings
-    shared.add_argument("--reads", nargs="*", default=[])
-    shared.add_argument("--writes", nargs="*", default=[])
-    shared.add_argument("--gpus", type=int, default=0)  # as many as it asked a cluster for
-    shared.add_argument("--preflight")
-    known, own = shared.parse_known_args(arguments[1:])
     try:
-        with planning() if module == "package" else nullcontext():  # it builds no model
-            load_plugins(known.plugins)
-            options = vars(_parser(arguments[0], stage).parse_args(own))
-            if known.preflight:
-                from attncap.stages.preflight import cut_short
-
-                stage = cut_short(stage, known.preflight, known.writes, started)
-            with _as_job(known, options.get("device")):
-                stage(**{name: value for name, value in options.items() if value is not None})
+        if words[0].startswith("-"):
+            run_by_hand(name, words)
+        else:
+            run_job(name, Job.load(Path(words[0])))
     except AttncapError as error:
         print(f"Error: {error}", file=sys.stderr)
         return 1
     except OSError as error:
         if error.filename is None and error.errno not in NO_ROOM:
             raise
-        print(f"Error: {error.filename or arguments[0]}: {error.strerror}", file=sys.stderr)
+        print(f"Error: {error.filename or name}: {error.strerror}", file=sys.stderr)
         return 1
     return 0
 

@@ -5,13 +5,14 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
+from attncap.cache.features import find_or_extract
+from attncap.cache.store import Seal, Store
 from attncap.config.features import FeatureSettings
 from attncap.data.dataset import Dataset, ImageId
 from attncap.errors import ConfigError
-from attncap.features.packs import find_or_extract
 from attncap.features.provenance import identify
-from attncap.features.store import FeatureStore, ImageFeatures, write_index, write_shard
-from attncap.util.digests import file_digest, note_contents
+from attncap.features.store import FeatureStore, ImageFeatures, Shard, write_index, write_shard
+from attncap.util.digests import file_digest, note, note_contents
 from attncap.util.files import write_json
 from attncap.util.progress import progress
 
@@ -30,6 +31,9 @@ def from_parts(
 ) -> Iterator[ImageFeatures]:
     from attncap.features.extractor import derive
 
+    for seal in (Seal.of(pack) for shard in parts for pack in Shard(shard).packs):
+        for path in seal.noted if seal else ():  # what shaped a part shapes the whole
+            note(Path(path))
     return derive(settings, *(map(FeatureStore([shard]).get, ids) for shard in parts))
 
 
@@ -42,8 +46,7 @@ def extract(
     threads: int = 1,
     device: str = "auto",
     jobs_per_gpu: int = 1,
-    store: Path | None = None,
-    code: str = "",
+    store: Store | None = None,
     parts: list[Path] | None = None,
 ) -> None:
     """Write shard number `shard` of `shards`, counting from 0.
@@ -73,8 +76,8 @@ def extract(
         from attncap.features.extractor import build_extractor
         from attncap.util.runtime import job_device
 
-        with job_device(device, jobs_per_gpu) as own_device:
-            features = build_extractor(settings, own_device).stream(paths, threads)
+        with job_device(device, jobs_per_gpu) as chosen:
+            features = build_extractor(settings, chosen).stream(paths, threads)
             yield from counted(features, len(paths))
 
     if settings.reads_files:
@@ -82,15 +85,13 @@ def extract(
             note_contents(path)
         items = type(settings).implementation(settings, examples, data) if examples else []
         write_shard(output, settings, counted(items, len(examples)), len(examples))
+    elif store is None:
+        paths = [data.image_path(example) for example in examples]
+        items = zip((example.id for example in examples), extracted(paths), strict=True)
+        write_shard(output, settings, items, len(examples), identify(settings)[0])
     else:
-        weights, key = identify(settings, code)
-        paths = {example.id: data.image_path(example) for example in examples}
-        if store is None:
-            items = zip(paths, extracted(list(paths.values())), strict=True)
-            write_shard(output, settings, items, len(examples), weights)
-        else:
-            digests = {e.id: e.digest or file_digest(paths[e.id]) for e in examples}
-            photos = {own: paths[image] for image, own in digests.items()}
-            places = find_or_extract(store / "features" / key, settings, photos, extracted)
-            write_index(output, settings, weights, {i: places[own] for i, own in digests.items()})
+        digests = {e.id: e.digest or file_digest(data.image_path(e)) for e in examples}
+        photos = {digests[example.id]: data.image_path(example) for example in examples}
+        weights, places = find_or_extract(store, settings, photos, extracted)
+        write_index(output, settings, weights, {i: places[photo] for i, photo in digests.items()})
     log.info("%s: %d images in %s", settings.describe(), len(examples), output)

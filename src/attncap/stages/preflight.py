@@ -16,13 +16,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from attncap.config.features import FeatureSettings
-from attncap.config.preflight import PreflightJob
 from attncap.config.training import Recipe
 from attncap.data.dataset import Dataset
 from attncap.errors import InputError
 from attncap.stages.features import from_parts
-from attncap.util.costs import Costs, bytes_in, measured
 from attncap.util.progress import progress, timing_loops
+from attncap.workflow.job import Job
+from attncap.workflow.preflight import Costs, bytes_in, measured
 
 if TYPE_CHECKING:
     from attncap.features.store import ImageFeatures
@@ -38,38 +38,31 @@ Stage = Callable[..., None]
 Facts = dict[str, Any]
 
 
-def cut_short(stage: Stage, job_json: str, outputs: list[str], started: float) -> Stage:
+def cut_short(stage: Stage, job: Job, started: float) -> Stage:
     """The stage as a preflight runs it. `started` is its process's start, before its imports."""
-    job = PreflightJob.model_validate_json(job_json)
 
-    def run(**options: Any) -> None:
+    def run(**arguments: Any) -> None:
         rank = int(os.environ["RANK"]) if "TORCHELASTIC_RUN_ID" in os.environ else None
         if rank is None:
-            job.costs.unlink(missing_ok=True)
-        if job.rule_name == "tables":  # it would warn that such models ignore the picture
+            job.costs_path.unlink(missing_ok=True)
+        if job.rule == "tables":  # it would warn that such models ignore the picture
             logging.getLogger("attncap").setLevel(logging.ERROR)
         with timing_loops() as loops:
-            facts = _CUT_SHORT.get(job.rule_name, _in_full)(job, stage, **options)
-        if not rank and not job.costs.exists():  # or torchrun's first process has written them
-            Costs(
-                job.rule_name,
-                job.wildcards,
-                asked_bytes=job.memory_mb * 10**6,
-                asked_seconds=job.minutes * 60,
-                written=sum(bytes_in(Path(output)) for output in outputs),
-                facts=facts,
-                **measured(started, loops),
-            ).save(job.costs)
+            facts = _CUT_SHORT.get(job.rule, _in_full)(job, stage, **arguments)
+        if not rank and not job.costs_path.exists():  # or torchrun's first process has written them
+            written = sum(map(bytes_in, job.writes))
+            costs = Costs(job.rule, job.wildcards, written=written, **measured(started, loops))
+            replace(costs, facts=facts).save(job.costs_path)
 
     return run
 
 
-def _in_full(job: PreflightJob, stage: Stage, **options: Any) -> Facts:
+def _in_full(job: Job, stage: Stage, **options: Any) -> Facts:
     stage(**options)
     return {}
 
 
-def _prepare(job: PreflightJob, stage: Stage, output: Path, **options: Any) -> Facts:
+def _prepare(job: Job, stage: Stage, output: Path, **options: Any) -> Facts:
     stage(output=output, **options)
     data, sizes, kept = Dataset.load(output), Counter[str](), []
     for example in data.examples:
@@ -80,21 +73,21 @@ def _prepare(job: PreflightJob, stage: Stage, output: Path, **options: Any) -> F
     return {"images": dict(sizes), "kept": dict(Counter(example.split for example in kept))}
 
 
-def _fetch(job: PreflightJob, stage: Stage, settings: FeatureSettings, **options: Any) -> Facts:
+def _fetch(job: Job, stage: Stage, settings: FeatureSettings, **options: Any) -> Facts:
     """Known features too, since extraction may have no network."""
     from attncap.features import known_features
 
     stage(settings=settings, **options)
     if known_features.exist_for(settings):
         try:
-            known_features.fetch(job.known_features)
+            known_features.fetch(job.options.known_features)
         except InputError as error:
             log.info("%s", error)  # extraction reports it
     return {}
 
 
 def _extract(
-    job: PreflightJob,
+    job: Job,
     stage: Stage,
     settings: FeatureSettings,
     dataset: Path,
@@ -126,15 +119,17 @@ def _extract(
             )
             extractor = build_extractor(settings, chosen)
             examples = data.examples[:: len(data.examples) // EXTRACTED_IMAGES + 1]
-            stream = extractor.stream([data.image_path(own) for own in examples], threads)
+            stream = extractor.stream([data.image_path(example) for example in examples], threads)
             at_once = extractor.batch_size * (threads if chosen.type == "cpu" else 1)
             with closing(stream):  # type: ignore[type-var]
                 kept = _for_a_while(stream, at_once)
             if known_features.exist_for(settings):
-                facts["known_features"] = known_features.verdict(extractor, job.known_features)
+                facts["known_features"] = known_features.verdict(
+                    extractor, job.options.known_features
+                )
     pack = output.with_suffix(PACK_SUFFIX)
     write_shard(pack, settings, enumerate(kept))
-    places = {own.id: (pack, row % len(kept)) for row, own in enumerate(data.examples)}
+    places = {e.id: (pack, row % len(kept)) for row, e in enumerate(data.examples)}
     write_index(output, settings, weights, places)
     return facts | {"image_bytes": kept[0].values.nbytes + kept[0].boxes.nbytes}
 
@@ -150,7 +145,7 @@ def _for_a_while(features: "Iterable[ImageFeatures]", at_once: int) -> "list[Ima
     return kept
 
 
-def _train(job: PreflightJob, stage: Stage, recipe: Recipe, **options: Any) -> Facts:
+def _train(job: Job, stage: Stage, recipe: Recipe, **options: Any) -> Facts:
     from attncap.util.runtime import choose_device
 
     training = recipe.training.model_copy(update={"epochs": 1, "min_steps": 0})

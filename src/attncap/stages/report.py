@@ -14,12 +14,11 @@ from attncap.report.control import control_warning
 from attncap.report.gallery import choose_exhibits
 from attncap.report.layout import titled
 from attncap.report.mechanisms import mechanisms_csv
-from attncap.report.outputs import by_variant, claim_plot_files
+from attncap.report.outputs import by_variant
 from attncap.report.pdf import compile_tables
 from attncap.report.study import Study
 from attncap.report.sweeps import Outcome, sweep_note, sweep_table
 from attncap.report.table import Result
-from attncap.util.digests import note
 from attncap.util.files import write_json, write_text
 
 
@@ -60,9 +59,15 @@ def tables(
     notes: list[str] | None = None,
     experiment: str = "",
     sweeps: list[Path] | None = None,
+    outdated: list[Path] | None = None,
 ) -> None:
-    """Write the score tables into the folder `output`, from score files alone."""
+    """Write the score tables into the folder `output`, from score files alone.
+
+    `outdated` are tables and plots that this experiment no longer has.
+    """
     study = Study(scores, settings)
+    for path in outdated or []:
+        path.unlink(missing_ok=True)
     for text in control_warning(study):
         logging.getLogger(__name__).warning(text)
     _remove_sweeps(output)
@@ -77,8 +82,21 @@ def pdf(tables: list[Path], output: Path) -> None:
     compile_tables(tables, output)
 
 
+def _fill_in(plots: list[Path] | None) -> None:
+    """A rule declares its plots before the figures tell whether each has anything to show."""
+    from attncap.report.figures import nothing_to_show
+
+    for path in plots or []:
+        if path.suffix == ".png" and not path.exists():
+            nothing_to_show(path)
+
+
 def plots(
-    scores: list[Path], output: Path, settings: ReportSettings, sweeps: list[Path] | None = None
+    scores: list[Path],
+    output: Path,
+    settings: ReportSettings,
+    sweeps: list[Path] | None = None,
+    files: list[Path] | None = None,
 ) -> None:
     """Write the score plots into the folder `output`, from score files alone."""
     from attncap.report.plots import plot_scores, plot_sweeps
@@ -86,7 +104,7 @@ def plots(
     plot_scores(Study(scores, settings), output)
     _remove_sweeps(output)
     plot_sweeps(_outcomes(sweeps), settings.shown, output)
-    note(output / "learning_curves.png")  # no rule declares it, so the stamp must know of it
+    _fill_in(files)
 
 
 def measure_claims(
@@ -107,6 +125,7 @@ def claims(
     settings: ReportSettings | None = None,
     experiment: str = "",
     split: Split = "test",
+    files: list[Path] | None = None,
 ) -> None:
     """Write the claims' tables and plots into those folders, from the measured file alone."""
     stored, shown = load_claims(measured), (settings or ReportSettings()).shown
@@ -116,8 +135,7 @@ def claims(
         for result in results:
             titled(result, experiment, split).write(tables)
         plot_claims(renamed(stored, shown), plots)
-        for name in claim_plot_files(bool(stored["sentinel"]), "grounding" in stored):
-            note(plots / name)
+    _fill_in(files)
 
 
 def pictures(
@@ -178,9 +196,7 @@ def html(
         plot_claims(renamed(stored, settings.shown), Path(folder), narrow=True)
         plot_sweeps(outcomes, settings.shown, Path(folder), narrow=True)
         narrow = sorted(Path(folder).iterdir())
-        # No rule can name the plots that are drawn only when there is something to show.
-        beside = [path.with_name(own.name) for path in plots[:1] for own in narrow]
-        plots = [*plots, *filter(Path.is_file, map(note, beside))]
+        plots = [path for path in plots if Path(folder, path.name) in narrow]  # none is empty
         page = render_page(
             data.name, study, results, claimed, plots, exhibits, ranking, narrow, experiment
         )

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from attncap.models.file import ModelFile, is_self_critical
-from attncap.util.digests import note
 
 
 def take(model: Path, output: Path) -> None:
     """Copy it without its history, whose times and curves are of other data."""
-    file = ModelFile.load(note(model))
+    file = ModelFile.load(model)
     record: dict[str, Any] = {
         "parameters": file.header.training.get("parameters"),
         "seconds": 0,

@@ -2,11 +2,14 @@
 
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import torch
 
+from attncap.cache.models import Training, recipe_record
+from attncap.cache.store import Store
 from attncap.config.models import Shape
 from attncap.config.training import DecodingSettings, Recipe
 from attncap.data.dataset import Dataset, Example
@@ -18,19 +21,17 @@ from attncap.models.decoder import Decoder
 from attncap.models.file import Header, Member, ModelFile
 from attncap.models.inputs import FeatureSource
 from attncap.models.new_words import with_words
-from attncap.models.store import model_path, take_model
 from attncap.training.batches import TrainingSet, token_counts
-from attncap.training.checkpoint import checkpoint_path, remove_checkpoint
-from attncap.training.distributed import join_group, launch, under_torchrun
-from attncap.training.keys import model_key, recipe_record
+from attncap.training.checkpoint import remove_checkpoint
+from attncap.training.distributed import ProcessGroup, join_group, launch, under_torchrun
 from attncap.training.loop import Job, Trainer
 from attncap.training.objectives import CrossEntropy, Objective, SelfCritical, training_reward
 from attncap.training.resident import ResidentSource, fits
 from attncap.training.starting import from_parent, new_model
 from attncap.training.validation import Validation
 from attncap.training.watching import watching
-from attncap.util.digests import file_digest
-from attncap.util.files import link
+from attncap.util.digests import file_digest, noting
+from attncap.util.files import copy_file
 
 
 def train(
@@ -43,25 +44,19 @@ def train(
     saliency: list[Path] | None = None,
     parent: Path | None = None,
     word_vectors: Path | None = None,
-    code: str = "",
     threads: int = 1,
     device: str = "auto",
     jobs_per_gpu: int = 1,
     checkpoint_minutes: float = 5,
     cuda_graphs: Literal["auto", "always", "never"] = "auto",
-    store: Path | None = None,
-    kept: Path | None = None,
+    store: Store | None = None,
     batches: int | None = None,
     tensorboard: bool = False,
 ) -> None:
     """Train from scratch, or on from `parent`. A killed run resumes from beside its output.
 
-    A model that the `store` holds is not trained again, and `kept` stands in for one.
-    A preflight cuts each epoch to `batches`, and gives no store.
+    A model that the `store` holds is not trained again. A preflight cuts each epoch to `batches`.
     """
-    if kept:
-        link(kept, output)
-        return
     settings = recipe.training
     data = Dataset.load(dataset)
     examples, held_out = data.split("train"), data.split("val")
@@ -84,70 +79,81 @@ def train(
         member = member.model_copy(update={"shape": start.header.members[0].shape})
     if word_vectors:
         made_from["word_vectors"] = file_digest(word_vectors)
-    key = model_key(made_from, data, [slots] if maps is None else [slots, maps], start, seed, code)
-    if store and take_model(store, key, member, output):
+    stores, code = [slots] if maps is None else [slots, maps], store.code if store else {}
+    training = Training.of(recipe, made_from, data, stores, start, seed, code)
+    if store and training.take(store, member, output):
         return
     if settings.processes > 1 and not under_torchrun():
         launch(sys.argv[1:], settings.processes, device, jobs_per_gpu)
+        if store:  # so that this process knows what the others stored and noted
+            training.take(replace(store, recomputes=False), member, output)
         return
-    if parent is None or start is None:
-        counts = token_counts(examples, vocabulary)
-        model = new_model(recipe, member, vocabulary, seed, word_vectors, counts)
-    else:
-        model = from_parent(recipe, member, start, parent)
 
-    checkpoint = checkpoint_path(output, key[:12])
     with (
+        noting() as noted,
         join_group(device, jobs_per_gpu) as group,
         watching(output, tensorboard) if group.is_rank_zero else nullcontext() as watcher,
     ):
-        own_threads = max(1, threads // group.size)
-        ids, resident, on_gpu = [e.id for e in examples], None, group.device.type == "cuda"
-        if on_gpu and fits(source, ids, torch.cuda.mem_get_info()[0] / jobs_per_gpu):
-            resident = ResidentSource(source, ids, group.device)
-        # A CPU step dwarfs reading its batch, so workers would only take cores from it.
-        workers = min(2, own_threads - 1) if on_gpu and not resident else 0
-        torch.set_num_threads(own_threads - workers)
+        if parent is None or start is None:
+            counts = token_counts(examples, vocabulary)
+            model = new_model(recipe, member, vocabulary, seed, word_vectors, counts)
+        else:
+            model = from_parent(recipe, member, start, parent)
+        checkpoint = training.checkpoint(store, output, noted)
+        batch_source, workers = _feed(source, examples, group, threads, jobs_per_gpu)
+        job = Job(
+            output.stem,
+            seed,
+            group,
+            checkpoint,
+            60 * checkpoint_minutes,
+            workers,
+            cuda_graphs,
+            batches,
+            watcher,
+        )
         record = Trainer(
             _objective(model, recipe, examples, vocabulary),
-            TrainingSet(
-                examples,
-                resident or source,
-                vocabulary,
-                limit,
-                group.rank,
-                group.size,
-            ),
+            TrainingSet(examples, batch_source, vocabulary, limit, group.rank, group.size),
             Validation(held_out, source, vocabulary, recipe.training.validation, group),
-            Job(
-                output.stem,
-                seed,
-                group,
-                checkpoint,
-                60 * checkpoint_minutes,
-                workers,
-                cuda_graphs,
-                batches,
-                watcher,
-            ),
+            job,
         ).run()
     if not group.is_rank_zero:
         return
     if start is not None:
         record["seconds"] = round(record["seconds"] + start.header.training.get("seconds", 0), 2)
-    record |= {"key": key, "recipe": made_from}
-    weights = {name: value.cpu().numpy() for name, value in model.state_dict().items()}
     header = Header(
         words=vocabulary.words,
         members=[member],
         tokens=vocabulary.tokens,
         decoding=decoding,
-        training=record,
+        training=record | {"recipe": made_from},
     )
-    ModelFile(header, [weights]).save(output)
+    file = ModelFile(header, [{name: w.cpu().numpy() for name, w in model.state_dict().items()}])
     if store:
-        link(output, model_path(store, key))
+        copy_file(training.add(store, file, noted), output)
+    else:
+        file.save(output)
     remove_checkpoint(checkpoint)
+
+
+def _feed(
+    source: FeatureSource,
+    examples: list[Example],
+    group: ProcessGroup,
+    threads: int,
+    jobs_per_gpu: int,
+) -> tuple[FeatureSource | ResidentSource, int]:
+    """Where batches come from, and how many workers read them. The other threads compute."""
+    threads, ids = max(1, threads // group.size), [example.id for example in examples]
+    on_gpu = group.device.type == "cuda"
+    if on_gpu and fits(source, ids, torch.cuda.mem_get_info()[0] / jobs_per_gpu):
+        torch.set_num_threads(threads)
+        return ResidentSource(source, ids, group.device), 0
+    # A CPU step dwarfs reading its batch, so workers would only take cores from it.
+    workers = min(2, threads - 1) if on_gpu else 0
+    torch.set_num_threads(threads - workers)
+    return source, workers
 
 
 def _with_limits(

@@ -40,11 +40,6 @@ class Progress:
         return len(self.epochs) - self.best_epoch
 
 
-def checkpoint_path(model_path: Path, fingerprint: str) -> Path:
-    """Named by what it was made from, so a run never resumes from other settings or inputs."""
-    return model_path.with_name(f"{model_path.stem}.{fingerprint}.checkpoint")
-
-
 def remove_checkpoint(path: Path) -> None:
     path.unlink(missing_ok=True)
     for torn in path.parent.glob(f".{path.name}.*.partial"):

@@ -15,10 +15,10 @@ DIGITS = 32
 # A file's size, its two times and its digest. `cp -p` keeps the first time, but never the second.
 State = tuple[int, int, int, str]
 ABSENT: State = (0, 0, 0, "absent")
-PRESENT: State = (0, 0, 0, "present")  # for a file that is never rewritten
+States = dict[str, State]  # by path
 
-_states: dict[str, State] = {}
-_notebooks: ContextVar[tuple[dict[str, State], ...]] = ContextVar("notebooks", default=())
+_states: States = {}
+_notebooks: ContextVar[tuple[States, ...]] = ContextVar("notebooks", default=())
 
 
 def digest(*parts: Any) -> str:
@@ -38,16 +38,16 @@ def state(path: str, earlier: State | None = None) -> State:
             return 0, 0, 0, digest(file_names(path))
         times = found.st_size, found.st_mtime_ns, found.st_ctime_ns
         for known in (earlier, _states.get(path)):
-            if known and (known == PRESENT or known[:3] == times):
+            if known and known[:3] == times:
                 return known
-        _states[path] = own = (*times, _read(Path(path)))
+        _states[path] = (*times, _read(Path(path)))
     except (OSError, ValueError):  # whoever needs the file says why it cannot be read
         return ABSENT
-    return own
+    return _states[path]
 
 
 def remember(states: Mapping[str, State]) -> None:
-    _states.update({path: own for path, own in states.items() if own != PRESENT})
+    _states.update(states)
 
 
 def _read(path: Path) -> str:
@@ -73,9 +73,9 @@ def file_names(folder: str | Path) -> list[str]:
 
 
 @contextmanager
-def noting() -> Iterator[dict[str, State]]:
+def noting() -> Iterator[States]:
     """Collects what this thread passes to `note`."""
-    noted: dict[str, State] = {}
+    noted: States = {}
     token = _notebooks.set((*_notebooks.get(), noted))
     try:
         yield noted
@@ -83,10 +83,10 @@ def noting() -> Iterator[dict[str, State]]:
         _notebooks.reset(token)
 
 
-def note(path: Path, known: State | None = None) -> Path:
+def note(path: Path) -> Path:
     """Say that a result depends on this file, which is about to be read, or on its absence."""
     for noted in _notebooks.get():
-        noted[str(path)] = known or state(str(path))
+        noted.setdefault(str(path), state(str(path)))
     return path
 
 
@@ -98,11 +98,13 @@ def note_contents(path: Path) -> None:
 
 def without_paths(settings: Any, files: Mapping[str, State]) -> Any:
     """JSON settings, less the paths that led to these files. Their contents count, not places."""
+
+    def is_path(value: Any) -> bool:
+        place = isinstance(value, str) and os.path.expanduser(value)  # noqa: PTH111 (never raises)
+        return bool(place) and any(Path(file).is_relative_to(str(place)) for file in files)
+
     if isinstance(settings, dict):
-        return {key: without_paths(value, files) for key, value in settings.items()}
+        return {key: without_paths(v, files) for key, v in settings.items() if not is_path(v)}
     if isinstance(settings, list):
-        return [without_paths(value, files) for value in settings]
-    if not isinstance(settings, str) or not settings:
-        return settings
-    place = os.path.expanduser(settings)  # noqa: PTH111 (never raises)
-    return "" if any(Path(file).is_relative_to(place) for file in files) else settings
+        return [without_paths(value, files) for value in settings if not is_path(value)]
+    return settings

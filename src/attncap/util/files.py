@@ -67,13 +67,10 @@ def is_abandoned(path: Path) -> bool:
         return False
 
 
-def link(source: Path, target: Path) -> None:
-    """Give a file a second name, which costs no space where the file system has hard links."""
+def copy_file(source: Path, target: Path) -> None:
+    """Never a hard link, through which writing to one would change the other."""
     with atomic_path(target) as temporary:
-        try:
-            temporary.hardlink_to(source)
-        except OSError:
-            shutil.copyfile(source, temporary)
+        shutil.copyfile(source, temporary)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -4,7 +4,6 @@ from typing import Literal, Self
 
 import torch
 from pydantic import NonNegativeInt, model_validator
-from torchvision.ops import box_area, box_convert, nms
 
 from attncap.config.base import Precision, Share
 from attncap.config.features import FeatureSetSettings, PooledRegionSettings, Side, Text, short_name
@@ -98,6 +97,8 @@ class DetrBoxes(Extractor):
         transformers_folder(settings.detector)
 
     def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
+        from torchvision.ops import box_convert  # slow to import, and planning needs none of it
+
         output = self.detector([image.pixels[0] for image in batch])
         # The last class is "no object".
         scores, classes = output.logits.float().cpu().softmax(-1)[..., :-1].max(-1)
@@ -116,6 +117,8 @@ class DetrBoxes(Extractor):
 def detr_regions(
     settings: DetrSettings, backbone: ImageFeatures, detected: ImageFeatures
 ) -> ImageFeatures:
+    from torchvision.ops import box_area, nms
+
     boxes = torch.from_numpy(detected.box_shares)
     (large,) = torch.where(box_area(boxes) >= settings.min_area)
     # By rank, since stored scores are in half precision and would tie.

@@ -1,1 +1,0 @@
-"""Where the workflow departs from Snakemake's ways: locks, signals, retries and odd paths."""

@@ -1,1 +1,0 @@
-"""The local page of `attncap serve`."""

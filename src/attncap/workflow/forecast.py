@@ -1,0 +1,75 @@
+"""How long jobs will take, going by those that an experiment has finished."""
+
+import csv
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+from attncap.config.training import Recipe
+from attncap.models.file import read_record
+from attncap.util.durations import duration
+
+
+class Forecast:
+    def __init__(self, work: Path) -> None:
+        self.work = work
+
+    @cached_property
+    def _finished(self) -> dict[str, dict[str, Any]]:
+        records = {p.stem: read_record(p) or {} for p in self.work.glob("training/*.safetensors")}
+        return {run: own for run, own in records.items() if own.get("recipe") and own["epochs"]}
+
+    def training(self, recipe: Recipe) -> float | None:
+        """From the runs that are most alike. An epoch of another objective says nothing."""
+        wanted, found = recipe.model_dump(mode="json"), dict[tuple[bool, bool], list[float]]()
+        for record in self._finished.values():
+            model, training = record["recipe"]["model"], record["recipe"]["training"]
+            if training["objective"] != recipe.training.objective:
+                continue
+            epochs, keys = recipe.training.epochs, ["epochs", "min_steps", "stop_after"]
+            # Only a finished run knows what `min_steps` adds, or what `stop_after` saves.
+            if all(training.get(key) == wanted["training"][key] for key in keys):
+                epochs = len(record["epochs"])
+            likeness = model["family"] == recipe.model.family, model == wanted["model"]
+            each = mean(epoch["seconds"] for epoch in record["epochs"])
+            found.setdefault(likeness, []).append(epochs * each)
+        return median(found[max(found)]) if found else None
+
+    def was_trained(self, run: str, recipe: Recipe) -> bool:
+        earlier = self._finished.get(run, {}).get("recipe", {})
+        return all(earlier.get(key) == own for key, own in recipe.model_dump(mode="json").items())
+
+    def job(self, rule: str) -> float | None:
+        files = (p.read_text().splitlines() for p in self.work.glob(f"benchmarks/{rule}/**/*.tsv"))
+        rows = (row for file in files for row in csv.DictReader(file, delimiter="\t"))
+        return median(seconds) if (seconds := [float(row["s"]) for row in rows]) else None
+
+    def in_words(self, trainings: Mapping[str, Recipe], rules: Counter[str]) -> str:
+        """For these runs and this many jobs of each rule. Empty with nothing to go by."""
+        again = {run for run, recipe in trainings.items() if self.was_trained(run, recipe)}
+        groups = {
+            "training": [self.training(r) for run, r in trainings.items() if run not in again],
+            "decoding": [self.job("decode")] * rules["decode"],
+            "scoring": [self.job("score")] * rules["score"],
+        }
+        known = {name: [s for s in own if s is not None] for name, own in groups.items()}
+        if not any(known.values()):
+            return ""
+        parts = (f"{duration(sum(s))} for {name} ({len(s)})" for name, s in known.items() if s)
+        total = duration(sum(map(sum, known.values())))
+        lines = [f"Estimated from finished runs: {total}, one job at a time: {', '.join(parts)}."]
+        if again:
+            seconds = duration(sum(self.training(trainings[run]) or 0 for run in again))
+            lines.append(
+                f"Trained before with the same settings: {len(again)}. Add {seconds} if their "
+                "data, features or code have changed."
+            )
+        unknown = [
+            *(f"{name} ({s.count(None)})" for name, s in groups.items() if None in s),
+            *[f"extraction ({rules['extract']})"] * bool(rules["extract"]),
+            *["the jobs that wait for a sweep's winner"] * bool(rules["sweep"]),
+        ]
+        return "\n".join(lines + [f"Not counted: {', '.join(unknown)}."] * bool(unknown))
