@@ -264,43 +264,6 @@ def test_runs_with_other_settings_are_not_seeds(tmp_path, other, named):
         Study(paths, ReportSettings())
 
 
-OLDER, NEWER, OUTSIDE = {"parameters": 5}, {"parameters": 5, "recipe": {"model": {}}}, {}
-
-
-@pytest.mark.parametrize(
-    ("one", "other", "warns"),
-    [
-        (OLDER, NEWER, True),
-        (NEWER, OLDER, True),
-        (OLDER, OLDER, False),
-        (NEWER, NEWER, False),
-        (NEWER, OUTSIDE, False),
-        (OLDER, OUTSIDE, False),
-    ],
-)
-def test_a_pair_says_when_one_side_is_from_an_earlier_release(tmp_path, one, other, warns):
-    scores = [write_score(tmp_path, "a", BASE, **one), write_score(tmp_path, "b", BASE, **other)]
-    table = run(scores, tmp_path)["pairs.md"]
-    assert ("as well as the designs, in: a against b." in table) == warns
-    assert ("a pair's own release" in table) == warns
-
-
-@pytest.mark.parametrize(
-    ("own", "against", "other"),
-    [(OLDER, OLDER, NEWER), (NEWER, NEWER, OLDER), (OLDER, OUTSIDE, NEWER)],
-)
-def test_another_releases_seeds_do_not_narrow_an_interval(tmp_path, own, against, other):
-    pair = [write_score(tmp_path, "a", BASE + 0.05 * seed, seed, **own) for seed in range(3)]
-    pair.append(write_score(tmp_path, "b", BASE + WOBBLE, **against))
-
-    def width(steady):
-        more = [write_score(tmp_path, "c", BASE, seed, **steady) for seed in range(5) if steady]
-        (contrast,) = Study([*pair, *more], SETTINGS).pairs
-        return contrast.differences["CIDEr"].high - contrast.differences["CIDEr"].low
-
-    assert width(steady=other) == width(steady=None) > 2 * width(steady=own)
-
-
 def test_rules_can_name_the_outputs_without_numpy():
     check = "import sys, attncap.report.outputs; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -97,7 +97,7 @@ def _refuse_ignored(name: str, source: str, given: Section) -> None:
             for other, own in SOURCES.all().items()
             if key in own.model_fields
         }
-        # A default asks for nothing, and release 0.1 wrote every source's into one section.
+        # A default asks for nothing.
         if others and value not in (None, [], *others.values()):
             raise ConfigError(
                 f"features.{name}.{key} would be ignored by the source '{source}'; "

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -28,13 +28,6 @@ class ScoreRecord:
     image_ids: list[ImageId]
     per_image: ImageStatistics  # in the order of `image_ids`
     training: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def release(self) -> Literal["0.1", "later"] | None:
-        """The one that trained it, or None for an outside system. Only 0.1 recorded no recipe."""
-        if self.training.get("recipe"):
-            return "later"
-        return "0.1" if "parameters" in self.training else None
 
     def save(self, path: Path) -> None:
         """Write the headline figures first, a line each, so that a diff opens with them."""

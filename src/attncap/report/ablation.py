@@ -36,13 +36,7 @@ def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
         f"Equivalent means shown, in the same way, to lie within {margins.cider_points:g} CIDEr "
         f"points or {margins.perplexity_percent:g}% of perplexity. Intervals are not corrected.",
     ]
-    lacks_seeds = any(contrast.noise == "images" for contrast in contrasts)
-    if study.mixes_releases:
-        notes.append(
-            "The spread between seeds is pooled over the variants of a pair's own release."
-            + " Where none has a second seed, the interval counts images alone." * lacks_seeds
-        )
-    elif lacks_seeds:
+    if any(contrast.noise == "images" for contrast in contrasts):
         notes.append(
             "No variant has a second seed, so the intervals count images alone and nothing is "
             "decided. Set seeds: [1, 2, 3]."
@@ -52,13 +46,6 @@ def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
     if paired := [study.settings.shown(c.pair.variant) for c in contrasts if c.is_paired]:
         notes.append(
             f"Each run of {', '.join(paired)} is set against the run that it went on from."
-        )
-    if spanning := [c.pair for c in contrasts if c.spans_releases]:
-        shown = study.settings.shown
-        named = "; ".join(f"{shown(p.variant)} against {shown(p.against)}" for p in spanning)
-        notes.append(
-            "One side was trained by an earlier release, so the settings may differ as well as "
-            f"the designs, in: {named}."
         )
     if any(unused_in(contrast, study) for contrast in contrasts):
         notes.append(

@@ -24,7 +24,7 @@ from attncap.report.table import (
 
 WHY_EMPTY = {
     "perplexity": "Perplexity is empty for a self-critical model, another vocabulary, an outside "
-    "system or a run of release 0.1.",
+    "system, or where it was not recorded.",
     "METEOR": "METEOR is empty where the fast scorer ran: it needs the official one, and Java.",
 }
 SHUFFLED_NOTE = (

@@ -52,10 +52,6 @@ class Variant:
         return float(values.std()) if len(values := self.by_seed(measure)) > 1 else None
 
     @property
-    def release(self) -> str | None:
-        return self.runs[0].release
-
-    @property
     def per_image(self) -> list[ImageStatistics]:
         return [run.per_image for run in self.runs]
 
@@ -71,7 +67,6 @@ class Contrast:
     corrected: dict[str, float] = field(default_factory=dict)
     verdicts: dict[str, str] = field(default_factory=dict)  # for the metrics of JUDGED
     is_paired: bool = False  # by seed, since the variant went on from the other's models
-    spans_releases: bool = False  # a preset may have changed between the two sides' training
 
     @property
     def noise(self) -> Noise:
@@ -149,10 +144,6 @@ class Study:
         self.columns = {key: own for key, own in every.items() if not own.is_control}
         self.controls = {key: own for key, own in every.items() if own.is_control}
 
-    @property
-    def mixes_releases(self) -> bool:
-        return len({variant.release for variant in self.variants.values()} - {None}) > 1
-
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
         """By variant and metric. One image alone has none."""
@@ -202,19 +193,11 @@ class Study:
             / 100
             * (other.score("perplexity") or 0),
         }
-        # Releases' presets differ in how steady a run is, so one's seeds say little of another's.
-        releases = {one.release, other.release} - {None}
-        alike = [
-            v for v in self.variants.values() if not releases or v.release in {*releases, None}
-        ]
-        pool, ancestors = [v.per_image for v in alike], [self._ancestor(v.name) for v in alike]
+        pool = [variant.per_image for variant in self.variants.values()]
+        ancestors = list(map(self._ancestor, self.variants))
         found = paired_test(*sides, self.settings.resamples, pool, follows, margins, ancestors)
-        return Contrast(
-            pair,
-            {k: v for k, v in found.items() if k in self.columns},
-            is_paired=follows,
-            spans_releases=len(releases) > 1,
-        )
+        differences = {metric: found[metric] for metric in found if metric in self.columns}
+        return Contrast(pair, differences, is_paired=follows)
 
     def _test(self, pairs: list[PairSettings]) -> list[Contrast]:
         """Each metric's column of a table is one family for Holm's correction."""
