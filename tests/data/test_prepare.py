@@ -7,10 +7,9 @@ from PIL import Image
 from shared_data import real_data
 
 from attncap.config.data import DatasetSettings, SplitSettings
-from attncap.data.captions import CaptionedImage
 from attncap.data.dataset import Dataset
 from attncap.data.image_files import find_images
-from attncap.data.splits import assign_splits
+from attncap.data.splits import draw_splits
 from attncap.errors import InputError
 from attncap.stages.data import prepare
 
@@ -159,31 +158,36 @@ def test_an_image_is_found_in_any_usual_layout_but_never_guessed(tmp_path, name,
 
 
 def unsplit(count):
-    return [CaptionedImage(f"{n}.jpg", None, ["a dog"], None, None) for n in range(count)]
+    return {f"{n}.jpg": "train" for n in range(count)}
 
 
 @pytest.mark.parametrize(("count", "held_out"), [(3, 1), (12, 2), (300, 30), (60_000, 5000)])
 def test_seeded_splits_suit_any_size(count, held_out):
-    found = Counter(assign_splits(unsplit(count), SplitSettings()).values())
+    found = Counter(draw_splits(unsplit(count), SplitSettings()).values())
     assert found == {"train": count - 2 * held_out, "val": held_out, "test": held_out}
 
 
 def test_seeded_splits_follow_the_seed_and_not_the_order():
     images = unsplit(100)
-    first = assign_splits(images, SplitSettings())
-    assert assign_splits(images[::-1], SplitSettings()) == first
-    assert assign_splits(images, SplitSettings(seed=1)) != first
-    with pytest.raises(InputError, match="2 images are too few"):
-        assign_splits(images[:2], SplitSettings())
+    first = draw_splits(images, SplitSettings())
+    assert draw_splits(dict(reversed(images.items())), SplitSettings()) == first
+    assert draw_splits(images, SplitSettings(seed=1)) != first
+    with pytest.raises(InputError, match="2 different images are too few"):
+        draw_splits(unsplit(2), SplitSettings())
+
+
+@pytest.mark.parametrize("folder", ["photos/", "C:\\Users\\ann\\"])
+def test_seeded_splits_stay_when_the_names_gain_a_folder(folder):
+    moved = {folder + name: split for name, split in unsplit(100).items()}
+    first, second = (draw_splits(images, SplitSettings()) for images in (unsplit(100), moved))
+    assert list(first.values()) == list(second.values())
 
 
 def test_a_lacking_split_is_drawn_from_the_training_images():
-    images = unsplit(120)
-    for number, image in enumerate(images):
-        image.split = "test" if number < 20 else "train"
-    splits = assign_splits(images, SplitSettings())
+    images = unsplit(120) | dict.fromkeys(unsplit(20), "test")
+    splits = draw_splits(images, SplitSettings())
     assert Counter(splits.values()) == {"train": 90, "val": 10, "test": 20}
-    assert all(splits[image.id] == "test" for image in images[:20])
+    assert all(splits[image] == "test" for image in unsplit(20))
 
 
 def test_flickr8k_has_its_published_splits(run):

@@ -8,10 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from attncap.cache.format1 import earlier_model
 from attncap.cache.store import Origin, Seal, Store, read_origins
 from attncap.config.training import Recipe
-from attncap.data.dataset import Dataset, Example
+from attncap.data.dataset import HASH_BYTES, Dataset, Example
 from attncap.features.store import FeatureStore
 from attncap.models.file import Member, ModelFile
 from attncap.util.digests import States, digest
@@ -27,6 +29,13 @@ def recipe_record(recipe: Recipe, data: Dataset, parent: ModelFile | None) -> di
     captions = [[e.split, e.references, e.tokenised] for e in data.learnt_from]
     record = recipe.model_dump(mode="json") | {"captions": digest([data.tokens], captions)}
     return record | ({"parent": parent.header.training.get("recipe")} if parent else {})
+
+
+def _photos_learnt(data: Dataset, parent: ModelFile | None) -> np.ndarray:
+    """The fingerprints of a model's training photos, and of its parent's."""
+    joined = bytes.fromhex("".join(example.fingerprint for example in data.split("train")))
+    photos = np.frombuffer(joined, np.uint8).reshape(-1, HASH_BYTES)
+    return np.concatenate([photos, parent.photos]) if parent else photos
 
 
 def content_digest(file: ModelFile) -> str:
@@ -46,7 +55,8 @@ class Training:
     chosen: dict[str, Any]  # those of the origin's settings that are not at a default
     record: dict[str, Any]
     seed: int
-    photos: str
+    photos: str  # a digest of the training and validation photos
+    fingerprints: np.ndarray
 
     @classmethod
     def of(
@@ -76,7 +86,8 @@ class Training:
         }
         captions = record["captions"], record.get("word_vectors")
         made_from = digest(captions, keys, parent and content_digest(parent), seed)
-        return cls(Origin(settings, made_from, code), chosen, record, seed, data.photos_digest)
+        origin, learnt = Origin(settings, made_from, code), _photos_learnt(data, parent)
+        return cls(origin, chosen, record, seed, data.photos_digest, learnt)
 
     def take(self, store: Store, member: Member, output: Path) -> bool:
         """Make `output` from the stored model, if there is one."""
@@ -85,7 +96,8 @@ class Training:
         if not stored and store.keeps_models and not store.recomputes:
             wanted = self.record, self.chosen["recipe"], member, self.seed, self.photos
             if earlier := earlier_model(store.folder, *wanted):
-                stored = self.add(store, ModelFile.load(earlier), {})
+                file = replace(ModelFile.load(earlier), photos=self.fingerprints)
+                stored = self.add(store, file, {})
         if not stored:
             return False
         file = ModelFile.load(stored)

@@ -17,8 +17,8 @@ def command(experiment: Path, variants: tuple[str, ...]) -> None:
     from attncap.config.files import find_plugins, read_config, workflow_folder
     from attncap.training.contract import CHECKS
 
-    root, own = workflow_folder(), find_plugins(read_config(experiment), [experiment])
-    values = merge(read_config(root / "config.yaml"), own, {"run": variants} if variants else {})
+    root, given = workflow_folder(), find_plugins(read_config(experiment), [experiment])
+    values = merge(read_config(root / "config.yaml"), given, {"run": variants} if variants else {})
     loaded, failed = load_experiment(values, root / "workflow" / "presets"), 0
     for name in dict.fromkeys(
         member for run in loaded.config.run for member in loaded.members(run)

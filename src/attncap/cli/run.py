@@ -142,7 +142,7 @@ def command(
         settings["keep_models"] = True
     if preflight:
         settings["preflight"] = True
-    _run(root, merge(defaults, settings), [_with_profile(own, root) for own in rest], files)
+    _run(root, merge(defaults, settings), [_with_profile(word, root) for word in rest], files)
 
 
 def _grid_of(network: str) -> dict[str, str]:

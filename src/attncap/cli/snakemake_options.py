@@ -20,7 +20,7 @@ def parse_snakemake_options(arguments: list[str]) -> Namespace:
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
         flag, command = unknown[0].partition("=")[0], click.get_current_context().command
-        own = [name for parameter in command.params for name in parameter.opts]
-        close = suggest(flag, own) or suggest(flag, parser._option_string_actions)
+        ours = [name for parameter in command.params for name in parameter.opts]
+        close = suggest(flag, ours) or suggest(flag, parser._option_string_actions)
         refuse(f"neither attncap nor Snakemake has the option {flag}{close}")
     return options

@@ -26,7 +26,7 @@ def command(work: Path, as_json: bool) -> None:
 
     folder = work if work.is_dir() else "work" / work
     files = [*folder.glob(WORKFLOW_FILE), *sorted(folder.glob(f"*/{WORKFLOW_FILE}"))]
-    if not (found := [own for path in files if (own := experiment_status(path.parent.resolve()))]):
+    if not (found := [s for path in files if (s := experiment_status(path.parent.resolve()))]):
         raise InputError(
             f"{work}: no experiment has started there. Give its `work_dir`, or go to the folder "
             "that it was started in"
@@ -38,7 +38,7 @@ def command(work: Path, as_json: bool) -> None:
 
 
 def _describe(status: "Status") -> str:
-    now = f"; now {', '.join(status.running)}" * bool(status.running)
+    now = f"; now {', '.join(status.running)}" if status.running else ""
     done = f"{status.jobs.get('done', 0)} of {sum(status.jobs.values())} jobs done"
     rows = [["run", "state", "epoch", "best on validation", "training left"]]
     rows += map(_cells, status.runs)

@@ -36,7 +36,9 @@ def checked(
     try:
         return kind.model_validate(values)
     except ValidationError as error:
-        problems = (_explain(dict(own), kind, values, where, sections) for own in error.errors())
+        problems = (
+            _explain(dict(found), kind, values, where, sections) for found in error.errors()
+        )
         raise ConfigError("\n".join(dict.fromkeys(problems))) from None
 
 
@@ -57,7 +59,7 @@ def _explain(
     name = _origin(path, sections or {}) or ".".join(filter(None, [where, *path]))
     last = str(problem["loc"][-1]) if problem["loc"] else ""
     if problem["type"] == "extra_forbidden":
-        listed = f". The settings here are {', '.join(neighbours)}" * bool(neighbours)
+        listed = f". The settings here are {', '.join(neighbours)}" if neighbours else ""
         return f"{name}: unknown setting{suggest(last, neighbours) or listed}"
     if problem["type"] == "missing":
         return f"{'.'.join(filter(None, [where, *path, last]))}: this setting is required"

@@ -166,13 +166,13 @@ class Experiment:
 
     def training_of(self, name: str) -> str:
         """The first variant that is trained as this one is. They differ only in decoding."""
-        own, known = self.trained(name), self.waits_for.get(name, frozenset())
+        variant, known = self.trained(name), self.waits_for.get(name, frozenset())
         alike = (
             n
             for n, other in self.variants.items()
             if isinstance(other, Trained)
             and self.waits_for.get(n, known) <= known
-            and replace(other, decoding=own.decoding) == own
+            and replace(other, decoding=variant.decoding) == variant
         )
         return next(alike)
 
@@ -225,7 +225,7 @@ def load_experiment(
     variants: dict[str, Variant] = {}
     points: dict[str, Variant] = {}
     # Sweeps come first, so that a bad value is blamed on the one that lists it.
-    for name in [*sweeps, *(own for own in config.variants if own not in sweeps)]:
+    for name in [*sweeps, *(other for other in config.variants if other not in sweeps)]:
         try:
             if name in sweeps:
                 check_score(name, sweeps[name].by, bool(config.metrics), config.scorer)
@@ -234,7 +234,7 @@ def load_experiment(
             if isinstance(variant, Outside) and not config.tables_only:
                 _check_files(name, variant)
         except ConfigError:
-            if any(name == own or name in waits_for[own] for own in config.run):
+            if any(name == selected or name in waits_for[selected] for selected in config.run):
                 raise
     return Experiment(
         config,

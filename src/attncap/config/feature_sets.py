@@ -14,12 +14,12 @@ class _FeatureSets(Settings):
 
 
 def resolve_feature_sets(
-    preset: dict[str, Section], own: dict[str, Section]
+    preset: dict[str, Section], given: dict[str, Section]
 ) -> dict[str, FeatureSettings]:
     """Regions name the grid that they pool from, by default the one called `grid`."""
-    if "grid" in own:  # whoever chooses the grid chooses it for regions too
+    if "grid" in given:  # whoever chooses the grid chooses it for regions too
         preset = {n: {k: v for k, v in s.items() if k != "backbone"} for n, s in preset.items()}
-    sets = merge({n: _still_suited(s, own.get(n, {})) for n, s in preset.items()}, own)
+    sets = merge({n: _still_suited(s, given.get(n, {})) for n, s in preset.items()}, given)
     grids = {name: values for name, values in sets.items() if values.get("kind") == "grid"}
     checked(_FeatureSets, {"features": {n: g for n, g in grids.items() if "backbone" not in g}})
     for name, values in sets.items():
@@ -27,7 +27,7 @@ def resolve_feature_sets(
         source = str(values.get("source", DEFAULT_SOURCES.get(str(values.get("kind")))))
         if not (entry := SOURCES.get(source)):
             continue
-        _refuse_ignored(name, source, own.get(name, {}))
+        _refuse_ignored(name, source, given.get(name, {}))
         if "backbone" not in entry.model_fields or not isinstance(backbone, str):
             continue
         if backbone not in grids:
@@ -52,16 +52,16 @@ def _with_parts(sets: dict[str, FeatureSettings]) -> dict[str, FeatureSettings]:
     return sets
 
 
-def _still_suited(preset: Section, own: Section) -> Section:
+def _still_suited(preset: Section, given: Section) -> Section:
     """A preset's feature set, less the values that the user's choices leave no sense in."""
     unsuited = set()
-    if "source" in own and own["source"] != preset.get("source"):
+    if "source" in given and given["source"] != preset.get("source"):
         unsuited |= {"detector", "count"}
-    if own.get("weights"):  # alone, they are those of the source's own default
+    if given.get("weights"):  # alone, they are those of the source's own default
         unsuited.add("detector")
-    if (count := str(own.get("count"))).isdecimal() and int(count) <= int(preset.get("tiles", 0)):
+    if (count := str(given.get("count"))).isdecimal() and int(count) <= int(preset.get("tiles", 0)):
         unsuited.add("tiles")
-    if preset.get("kind") == "saliency" and "network" in own:  # its patches may not fit
+    if preset.get("kind") == "saliency" and "network" in given:  # its patches may not fit
         unsuited.add("image_size")
     return {key: value for key, value in preset.items() if key not in unsuited}
 
@@ -93,9 +93,9 @@ def _refuse_ignored(name: str, source: str, given: Section) -> None:
         if key in SOURCES[source].model_fields or (key, value) == ("backbone", "grid"):
             continue
         others = {
-            other: own.model_fields[key].default
-            for other, own in SOURCES.all().items()
-            if key in own.model_fields
+            other: entry.model_fields[key].default
+            for other, entry in SOURCES.all().items()
+            if key in entry.model_fields
         }
         # A default asks for nothing.
         if others and value not in (None, [], *others.values()):

@@ -43,7 +43,7 @@ class FeatureSetSettings(EntrySettings):
         if not hasattr(cls, "file") or not isinstance(values, dict):
             return values
         foreign, kind = values.keys() - cls.model_fields, cls.model_fields["kind"].default
-        others = [own.model_fields for own in (SOURCES.all().values() if foreign else ())]
+        others = [entry.model_fields for entry in (SOURCES.all().values() if foreign else ())]
         foreign &= {key for fields in others if fields["kind"].default == kind for key in fields}
         return {key: value for key, value in values.items() if key not in foreign}
 

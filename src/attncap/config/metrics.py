@@ -30,6 +30,6 @@ def resolve_metrics(
         dict(further) if isinstance(further, Mapping) else {}
     )
     return [
-        checked(MetricSettings, {**(own or {}), "name": name}, f"metrics.{name}")
-        for name, own in chosen.items()
+        checked(MetricSettings, {**(settings or {}), "name": name}, f"metrics.{name}")
+        for name, settings in chosen.items()
     ]

@@ -51,10 +51,10 @@ def with_start(
     """
     path = model_path(name).expanduser()
     member = _read(path)
-    defaults, own = values.get("defaults", {}), values.get("variants", {})
+    defaults, entries = values.get("defaults", {}), values.get("variants", {})
     decoding = merge(member["decoding"], defaults.get("decoding", {}))
     sets = {key: f"{UNTOUCHED}_{key}" for key in ("features", "saliency") if member.get(key)}
-    for key in own.get(UNTOUCHED, {}).keys() - {"decoding"}:
+    for key in entries.get(UNTOUCHED, {}).keys() - {"decoding"}:
         raise ConfigError(f"variants.{UNTOUCHED}.{key} cannot be set: it is {path} as it is")
     tuned = merge(member["decoding"], limit, defaults.get("decoding", {}))
     training = merge(TUNING, {"validation": tuned}, defaults.get("training", {}))
@@ -99,5 +99,5 @@ def _read(path: Path) -> dict[str, Any]:
         raise ConfigError(f"from: {path}: not a model file of attncap's, or cut short") from error
     if len(members) != 1:
         raise ConfigError(f"from: {path} is an ensemble; give one of its members")
-    own = {key: value for key, value in members[0].items() if key in _Stored.model_fields}
-    return checked(_Stored, own | {"decoding": decoding}, f"from: {path}").model_dump(mode="json")
+    known = {key: value for key, value in members[0].items() if key in _Stored.model_fields}
+    return checked(_Stored, known | {"decoding": decoding}, f"from: {path}").model_dump(mode="json")

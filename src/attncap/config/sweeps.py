@@ -37,7 +37,7 @@ class Sweep:
 
 def plan_sweeps(entries: Mapping[str, Entry]) -> dict[str, Sweep]:
     sweeps = {
-        name: _plan(name, own.sweep) for name, own in entries.items() if own.sweep is not None
+        name: _plan(name, entry.sweep) for name, entry in entries.items() if entry.sweep is not None
     }
     for name, sweep in sweeps.items():
         if taken := sweep.points.keys() & entries.keys():
@@ -67,9 +67,9 @@ def sweeps_before(
     for name in uses:
         reached, waiting = set(), [name]
         while waiting:
-            if (own := waiting.pop()) not in reached:
-                reached.add(own)
-                waiting += uses.get(own, [])
+            if (used := waiting.pop()) not in reached:
+                reached.add(used)
+                waiting += uses.get(used, [])
         found[name] = frozenset(reached & sweeps.keys())
     return found
 
@@ -164,7 +164,7 @@ def _leaves(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Each setting's path and values. A null takes a setting out of a sweep."""
     for key, value in values.items():
         if isinstance(value, Mapping):
-            yield from ((f"{key}.{path}", own) for path, own in _leaves(value))
+            yield from ((f"{key}.{path}", leaf) for path, leaf in _leaves(value))
         elif value not in (None, "null"):
             yield str(key), value
 

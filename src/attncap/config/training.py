@@ -57,7 +57,7 @@ class DecodingSettings(Settings):
         """The settings that decide the captions."""
         keys = ["length_normalisation", "max_length"]
         keys = [*SAMPLING_KEYS, "seed", keys[1]] if self.samples else ["beam", *keys]
-        keys += ["no_repeat_ngram"] * bool(self.no_repeat_ngram)
+        keys += ["no_repeat_ngram"] if self.no_repeat_ngram else []
         values = {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
         return {key: f"{v:g}" if isinstance(v, float) else str(v) for key, v in values.items()}
 

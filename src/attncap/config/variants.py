@@ -150,7 +150,7 @@ class Resolver:
             "vocabulary": self._written(lineage, "vocabulary"),
             "training": self._written(lineage, "training"),
         }
-        values = {key: _merged(own) for key, own in sections.items()}
+        values = {key: _merged(written) for key, written in sections.items()}
         frozen = {"frozen_words": bool(vectors and vectors.frozen)}
         recipe = checked(Recipe, values | frozen, where, sections)
         if recipe.training.objective == "self_critical":
@@ -177,11 +177,11 @@ class Resolver:
     def _fine_tuned(
         self, name: str, lineage: list[str], parent: str, base: Trained, tuning: FineTuningSettings
     ) -> Trained:
-        own = self._own(lineage, "training")
-        training = merge(base.recipe.training.model_dump(), _merged(own))
+        written = self._in_entries(lineage, "training")
+        training = merge(base.recipe.training.model_dump(), _merged(written))
         changes = {"training": training, "fine_tuning": tuning if tuning.stages else None}
         recipe = checked(
-            Recipe, base.recipe.model_dump() | changes, f"variants.{name}", {"training": own}
+            Recipe, base.recipe.model_dump() | changes, f"variants.{name}", {"training": written}
         )
         decoding = self._decoding(name, lineage, base)
         child = replace(base, recipe=recipe, parent=parent, decoding=decoding, **_NOT_INHERITED)
@@ -201,8 +201,12 @@ class Resolver:
         return replace(child, features=stored, tuned_grid=grid)
 
     def _optional(self, name: str, lineage: list[str], key: str, kind: type[Model]) -> Model | None:
-        own = self._own(lineage, key)
-        return checked(kind, _merged(own), f"variants.{name}.{key}", {"": own}) if own else None
+        written = self._in_entries(lineage, key)
+        return (
+            checked(kind, _merged(written), f"variants.{name}.{key}", {"": written})
+            if written
+            else None
+        )
 
     def _ensemble(self, name: str, lineage: list[str], members: list[Trained]) -> Ensemble:
         if len({member.recipe.vocabulary for member in members}) > 1:
@@ -210,9 +214,9 @@ class Resolver:
         return Ensemble(self._last(lineage, "ensemble"), self._decoding(name, lineage, members[0]))
 
     def _decoding(self, name: str, lineage: list[str], base: Trained) -> DecodingSettings:
-        own = self._own(lineage, "decoding")
-        settings = merge(base.decoding.model_dump(), _merged(own))
-        return checked(DecodingSettings, settings, f"variants.{name}.decoding", {"": own})
+        written = self._in_entries(lineage, "decoding")
+        settings = merge(base.decoding.model_dump(), _merged(written))
+        return checked(DecodingSettings, settings, f"variants.{name}.decoding", {"": written})
 
     def _trained(self, name: str, waiting: tuple[str, ...]) -> Trained:
         variant = self.resolve(name, waiting)
@@ -251,10 +255,12 @@ class Resolver:
             shared = getattr(layer.defaults, defaults or key)
             reaching = {k: v for k, v in shared.items() if only is None or k in only}
             sources.append((f"defaults.{defaults or key}", reaching))
-            sources += self._own(lineage, key, [layer])
+            sources += self._in_entries(lineage, key, [layer])
         return sources
 
-    def _own(self, lineage: list[str], key: str, layers: list[Layer] | None = None) -> Written:
+    def _in_entries(
+        self, lineage: list[str], key: str, layers: list[Layer] | None = None
+    ) -> Written:
         """As `_written`, without the defaults."""
         return [
             (f"variants.{name}.{key}", values)

@@ -11,6 +11,7 @@ from attncap.util.digests import digest
 from attncap.util.files import read_json, read_stored, write_json
 
 FORMAT_VERSION = 1
+HASH_BYTES = 32  # of a photo's perceptual hash
 
 Split = Literal["train", "val", "test"]
 ImageId = int | str
@@ -24,6 +25,7 @@ class Example:
     references: list[str]  # as written: the only form that is ever scored against
     tokenised: list[str]  # the same captions as space-separated tokens, to train on
     digest: str = ""  # of the photo's bytes
+    fingerprint: str = ""  # its perceptual hash, in hexadecimal
 
 
 @dataclass(frozen=True)
@@ -59,14 +61,16 @@ class Dataset:
                 "tokens": self.tokens.model_dump(),
                 "examples": rows,
                 "digests": [example.digest for example in self.examples],
+                "fingerprints": [example.fingerprint for example in self.examples],
             },
         )
 
     @classmethod
     def load(cls, path: Path) -> "Dataset":
         stored = read_stored(path, "data set", FORMAT_VERSION)
-        rows = zip(stored["examples"], stored.get("digests") or repeat(""), strict=False)
-        examples = [Example(*row, digest=photo) for row, photo in rows]  # type: ignore[misc]
+        hashes = (stored.get(key) or repeat("") for key in ("digests", "fingerprints"))
+        rows = zip(stored["examples"], *hashes, strict=False)
+        examples = [Example(*row, *of_photo) for row, *of_photo in rows]
         tokens = TokenSettings(**stored.get("tokens", {}))
         return cls(stored["name"], Path(stored["image_folder"]), examples, tokens)
 

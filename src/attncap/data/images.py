@@ -44,11 +44,16 @@ def load_image(path: Path) -> Image.Image:
     return use_image(path, lambda image: image)
 
 
-def use_image(path: Path, work: Callable[[Image.Image], _Result]) -> _Result:
-    """What `work` makes of the picture. Threads take turns where theirs would not fit together."""
+def use_image(path: Path, work: Callable[[Image.Image], _Result], at_least: int = 0) -> _Result:
+    """What `work` makes of the picture. Threads take turns where theirs would not fit together.
+
+    With `at_least`, a JPEG may be decoded smaller, down to that many pixels a side.
+    """
     with ExitStack() as turn:
         with _open(path) as image:
             turn.enter_context(_room_for(image))
+            if at_least:
+                image.draft(None, (at_least, at_least))
             image.load()
             with suppress(Exception):  # a viewer shows the picture whatever is wrong with its EXIF
                 ImageOps.exif_transpose(image, in_place=True)

@@ -3,8 +3,10 @@
 import hashlib
 import logging
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import get_args
 
 from attncap.config.data import SplitSettings
 from attncap.data.captions import CaptionedImage
@@ -38,42 +40,76 @@ def listed_only(images: Sequence[CaptionedImage], listing: Path) -> list[Caption
     return [images[position] for position in sorted({first for (first,) in found.values()})]
 
 
-def assign_splits(images: Sequence[CaptionedImage], settings: SplitSettings) -> dict[str, Split]:
-    """The split of each image that is used, by id.
-
-    Given splits are kept, and an image without one is left out. A held-out split that the file
-    lacks is drawn from the training images.
-    """
-    splits = {image.id: image.split for image in images if image.split}
-    if not splits:
-        splits = {image.id: "train" for image in images if not _NOT_AN_IMAGE.fullmatch(image.id)}
-    if left_out := [image for image in images if image.id not in splits]:
+def in_a_split(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
+    """Where a file gives splits, an image without one is left out."""
+    used = [image for image in images if image.split]
+    used = used or [image for image in images if not _NOT_AN_IMAGE.fullmatch(image.id)]
+    ids = {image.id for image in used}
+    if left_out := [image for image in images if image.id not in ids]:
         logger.warning(
             "Left out %s captions of %s in no split: %s",
             f"{sum(len(image.captions) for image in left_out):,}",
             "1 image" if len(left_out) == 1 else f"{len(left_out):,} images",
             some(image.id for image in left_out),
         )
+    return used
 
+
+def leaking_copies(given: Mapping[str, Split], copies: Iterable[list[str]]) -> dict[str, str]:
+    """Each image that is a copy of one in a later split, with that one."""
+    order, leaking = get_args(Split), {}
+    for group in copies:
+        latest = max(group, key=lambda image: order.index(given[image]))
+        leaking |= {image: latest for image in group if given[image] != given[latest]}
+    return leaking
+
+
+def draw_splits(
+    given: Mapping[str, Split],
+    settings: SplitSettings,
+    copies: Iterable[list[str]] = (),
+    seen: Collection[str] = (),
+    digests: Mapping[str, str] | None = None,
+) -> dict[str, Split]:
+    """Add a held-out split that `given` lacks, drawn from its training images.
+
+    Each group of `copies` stays together, and the `seen` images stay in training. The photos'
+    `digests` tell namesakes apart.
+    """
+    splits = dict(given)
     shares: dict[Split, float] = {"test": settings.test, "val": settings.val}
     lacking = [split for split in shares if split not in splits.values()]
-    pool = [image_id for image_id, split in splits.items() if split == "train"]
-    if not pool:
+    if not (training := [image for image, split in splits.items() if split == "train"]):
         raise InputError(
             "no image is in the train split; set dataset.split_column to none for seeded splits"
         )
     if not lacking:
         return splits
 
-    # By a digest, so that neither the order of the file nor the version of a library matters.
-    pool.sort(key=lambda name: hashlib.sha256(f"{settings.seed}:{name}".encode()).digest())
-    fewest = 2 if len(pool) >= 6 else 1  # CIDEr needs more than one image
-    available = len(pool)
+    def lot(image: str) -> tuple[bytes, str]:
+        """Neither the file's order, nor a folder in the name, nor a library's version matters."""
+        name = PureWindowsPath(image).name  # which knows both slashes
+        return hashlib.sha256(f"{settings.seed}:{name}".encode()).digest(), (digests or {}).get(
+            image, ""
+        )
+
+    in_training = ([image for image in group if splits.get(image) == "train"] for group in copies)
+    group_of = {image: tuple(group) for group in in_training for image in group}
+    groups = dict.fromkeys(group_of.get(image, (image,)) for image in sorted(training, key=lot))
+    pool = deque(group for group in groups if not any(image in seen for image in group))
+    fewest, remaining = (2 if len(training) >= 6 else 1), len(groups)  # CIDEr needs two images
     for split in lacking:
-        count = min(max(round(shares[split] * available), fewest), settings.at_most)
-        if count >= len(pool):
-            raise InputError(f"{available} images are too few to split into train, val and test")
-        splits.update(dict.fromkeys(pool[:count], split))
-        del pool[:count]
-        logger.info("Drew %s %s images with seed %d", f"{count:,}", split, settings.seed)
+        count = min(max(round(shares[split] * len(training)), fewest), settings.at_most)
+        drawn: list[str] = []
+        while len(drawn) < count and pool and remaining > 1:
+            drawn += pool.popleft()
+            remaining -= 1
+        if len(drawn) < count:
+            unseen = f", {len(seen):,} of them learnt by the model of `from`," if seen else ""
+            raise InputError(
+                f"{len(groups):,} different images{unseen} are too few to split into train, val "
+                "and test"
+            )
+        splits.update(dict.fromkeys(drawn, split))
+        logger.info("Drew %s %s images with seed %d", f"{len(drawn):,}", split, settings.seed)
     return splits

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from attncap.config.features import FeatureSettings, Weights
 from attncap.config.models import ModelSettings, Shape, as_stored
 from attncap.config.registry import PACKAGE
 from attncap.config.training import DecodingSettings
+from attncap.data.dataset import HASH_BYTES
 from attncap.errors import InputError
 from attncap.util.files import atomic_path, check_format
 
@@ -55,17 +56,21 @@ class Header(Settings):
 class ModelFile:
     header: Header
     weights: list[dict[str, np.ndarray]]  # for each member
+    # The perceptual hashes of the photos that it was trained on. Before format 3 there are none.
+    photos: np.ndarray = field(default_factory=lambda: np.empty((0, HASH_BYTES), np.uint8))
 
     def save(self, path: Path) -> None:
         tensors = {
             f"{index}.{name}": np.array(value, order="C")
-            for index, own in enumerate(self.weights)
-            for name, value in own.items()
+            for index, member in enumerate(self.weights)
+            for name, value in member.items()
         }
+        if len(self.photos):
+            tensors["photos"] = np.unique(self.photos, axis=0)
         metadata = {"format_version": str(FORMAT_VERSION), "attncap": self.header.model_dump_json()}
         used = (s for member in self.header.members for s in (member.model, *member.feature_sets))
-        if own := {s.file.name for s in used if not s.file.is_relative_to(PACKAGE)}:
-            metadata["plugins"] = ", ".join(sorted(own))
+        if plugins := {s.file.name for s in used if not s.file.is_relative_to(PACKAGE)}:
+            metadata["plugins"] = ", ".join(sorted(plugins))
         with atomic_path(path) as temporary:
             temporary.write_bytes(save(tensors, metadata))
 
@@ -94,7 +99,10 @@ class ModelFile:
             {n.partition(".")[2]: v for n, v in tensors.items() if n.startswith(f"{index}.")}
             for index in range(len(header.members))
         ]
-        return cls(header, weights)
+        photos = tensors.get("photos", np.empty((0, HASH_BYTES), np.uint8))
+        if photos.dtype != np.uint8 or photos.shape[1:] != (HASH_BYTES,):
+            raise InputError(f"{path}: its record of training photos is damaged")
+        return cls(header, weights, photos)
 
     @classmethod
     def join(cls, paths: Sequence[Path], decoding: DecodingSettings | None = None) -> "ModelFile":
@@ -114,7 +122,8 @@ class ModelFile:
             decoding=(decoding or first.decoding).fitted(first.decoding.limit),
             training=_joint_training([file.header.training for file in files]),
         )
-        return cls(header, [weights for file in files for weights in file.weights])
+        weights = [member for file in files for member in file.weights]
+        return cls(header, weights, np.concatenate([file.photos for file in files]))
 
 
 def _check_header_size(path: Path) -> None:
@@ -146,4 +155,6 @@ def _joint_training(records: list[dict[str, Any]]) -> dict[str, Any]:
 
 def is_self_critical(record: dict[str, Any]) -> bool:
     """Whether this model, or a member of this ensemble, was trained on a reward."""
-    return record.get("self_critical") or any("reward" in own for own in record.get("epochs", []))
+    return record.get("self_critical") or any(
+        "reward" in epoch for epoch in record.get("epochs", [])
+    )

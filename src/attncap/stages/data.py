@@ -5,21 +5,25 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
+
+import numpy as np
 
 from attncap.config.data import DatasetSettings, SourceName, SourceSettings, resolve_source
 from attncap.data.captions import CaptionedImage, read_captions
+from attncap.data.copies import copy_groups, fingerprints, known_among
 from attncap.data.dataset import Dataset, Example, ImageId, Split
 from attncap.data.image_files import ImageFile, find_images
-from attncap.data.splits import assign_splits, listed_only
+from attncap.data.splits import draw_splits, in_a_split, leaking_copies, listed_only
 from attncap.data.tokeniser import fit_tokens
 from attncap.errors import InputError
 from attncap.util.files import write_json
 from attncap.util.progress import progress
+from attncap.util.text import some
 
 logger = logging.getLogger(__name__)
 
-SKIPPED_FORMAT_VERSION = 1
+LIST_FORMAT_VERSION = 1
 
 
 def download(name: SourceName, output: Path, source: SourceSettings | None = None) -> None:
@@ -45,48 +49,102 @@ def download(name: SourceName, output: Path, source: SourceSettings | None = Non
 
 
 def prepare(
-    settings: DatasetSettings, captions: Path, images: Path, output: Path, threads: int = 1
+    settings: DatasetSettings,
+    captions: Path,
+    images: Path,
+    output: Path,
+    threads: int = 1,
+    start: Path | None = None,
 ) -> None:
-    """Read the captions, settle the splits, and check every image."""
+    """Read the captions, check every image, and settle the splits.
+
+    `start` is a trained model, which is not to be scored on photos that it learnt from.
+    """
     captioned = read_captions(captions, settings, image_folder=images).images
     if settings.only:
         captioned = listed_only(captioned, settings.only.expanduser())
-    splits = assign_splits(captioned, settings.splits)
-    used = [image for image in captioned if image.id in splits]
+    used = in_a_split(captioned)
+    given: dict[str, Split] = {image.id: image.split or "train" for image in used}
     files = find_images(images, [i.file or i.id for i in used], settings.image_check, threads)
-    _refuse_shared_files(captions, used, files, splits)
-    bad = [file for file in files if file.problem]
-    if bad:
+    _refuse_shared_files(captions, used, files, given)
+    if bad := [file for file in files if file.problem]:
         _refuse_or_warn(bad, len(files), images, settings.skip_bad_images)
+    whole = {image.id: file for image, file in zip(used, files, strict=True) if not file.problem}
 
-    texts = [text for image in used if splits[image.id] == "train" for text in image.captions]
+    ids, paths = list(whole), [images / str(file.file) for file in whole.values()]
+    hashes = fingerprints(paths, threads)
+    copies = [[ids[row] for row in group] for group in copy_groups(paths, hashes)]
+    seen = {ids[row] for row in known_among(hashes, _photos_of(start))} if start else set()
+    left_out = _leaks(settings.name, given, copies, seen)
+    splits = draw_splits(
+        {image: split for image, split in given.items() if image not in left_out},
+        settings.splits,
+        copies,
+        seen,
+        {image: file.digest for image, file in whole.items()},
+    )
+
+    texts = [text for image in used if splits.get(image.id) == "train" for text in image.captions]
     tokens = fit_tokens(texts, settings.tokens, settings.case_and_punctuation)
-    pairs = list(zip(used, files, strict=True))
+    hashed = {image: row.tobytes().hex() for image, row in zip(ids, hashes, strict=True)}
     examples = [
         Example(
             _typed(image.id),
-            file.file,
+            str(whole[image.id].file),
             splits[image.id],
             image.captions,
             image.training_tokens(tokens),
-            file.digest,
+            whole[image.id].digest,
+            hashed[image.id],
         )
-        for image, file in progress(pairs, "Tokenising", unit="image")
-        if file.file and not file.problem
+        for image in progress(used, "Tokenising", unit="image")
+        if image.id in splits and image.id in whole
     ]
     sizes = Counter(example.split for example in examples)
     if empty := [split for split in get_args(Split) if not sizes[split]]:
-        raise InputError(f"{images}: no readable image is left in the {empty[0]} split")
+        raise InputError(f"{images}: no usable image is left in the {empty[0]} split")
 
-    record = output.with_suffix(".skipped.json")
-    record.unlink(missing_ok=True)
-    if bad:
-        skipped = [{"image": file.name, "problem": file.problem} for file in bad]
-        write_json(record, {"format_version": SKIPPED_FORMAT_VERSION, "skipped": skipped}, indent=1)
-        logger.warning("The skipped images are listed in %s", record)
+    skipped = {file.name: file.problem for file in bad} | left_out
+    listed = [{"image": image, "problem": problem} for image, problem in skipped.items()]
+    _write_list(output.with_suffix(".skipped.json"), "skipped", listed, logging.WARNING)
+    _write_list(output.with_suffix(".copies.json"), "copies", copies, logging.INFO)
     Dataset(settings.name, images.absolute(), examples, tokens).save(output)
     counts = ", ".join(f"{sizes[split]:,} {split}" for split in get_args(Split))
     logger.info("Prepared %s: %s images", settings.name, counts)
+
+
+def _photos_of(start: Path) -> np.ndarray:
+    from attncap.models.file import ModelFile
+
+    if not len(photos := ModelFile.load(start).photos):
+        logger.warning("%s does not record its training photos, so they cannot be held out", start)
+    return photos
+
+
+def _leaks(
+    dataset: str, given: dict[str, Split], copies: list[list[str]], seen: set[str]
+) -> dict[str, str]:
+    """The images of the given splits that must be left out, each with the reason."""
+    reasons = {}
+    if leaking := leaking_copies(given, copies):
+        pairs = some(f"{image} ({given[image]}) = {o} ({given[o]})" for image, o in leaking.items())
+        if dataset == "custom":
+            reasons = {image: f"a copy of {o} ({given[o]})" for image, o in leaking.items()}
+            logger.warning("Left out %d copies of held-out photos: %s", len(leaking), pairs)
+        else:  # or its scores could not be set beside published ones
+            message = "Note: the published splits stay, with %d copies of held-out photos: %s"
+            logger.info(message, len(leaking), pairs)
+    if learnt := [image for image in given if image in seen and given[image] != "train"]:
+        message = "Left out %d held-out photos that the model of `from` was trained on: %s"
+        logger.warning(message, len(learnt), some(learnt))
+    return reasons | dict.fromkeys(learnt, "the model of `from` was trained on it")
+
+
+def _write_list(path: Path, key: str, items: list[Any], level: int) -> None:
+    path.unlink(missing_ok=True)
+    if items:
+        write_json(path, {"format_version": LIST_FORMAT_VERSION, key: items}, indent=1)
+        logger.log(level, "The list of %s is in %s", key.replace("skipped", "skipped images"), path)
 
 
 def _typed(image_id: str) -> ImageId:

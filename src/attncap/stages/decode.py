@@ -57,7 +57,9 @@ def decode(
     file = ModelFile.load(model)
     header, vocabulary = file.header, Vocabulary(file.header.words, file.header.tokens)
     warn_of_cuts(caption_lengths(data.split("train")), "decoding.max_length", header.decoding.limit)
-    stores = [FeatureStore(list(own)) for _, own in groupby(features, lambda path: path.parent)]
+    stores = [
+        FeatureStore(list(shards)) for _, shards in groupby(features, lambda path: path.parent)
+    ]
     sources = [FeatureSource.of(member, stores) for member in header.members]
 
     with job_device(device, jobs_per_gpu) as chosen:
@@ -75,11 +77,11 @@ def decode(
     from_model = {}
     # Self-critical training gives up the likelihood for the reward.
     if not is_self_critical(header.training):
-        from_model["perplexity"] = [[round(own.nats, 4), own.tokens] for own in readings]
+        from_model["perplexity"] = [[round(r.nats, 4), r.tokens] for r in readings]
     if phrases:
         from_model["grounding"] = [
-            grounding_row(own, reading.attention, record.boxes, record.grid is None)
-            for own, reading, record in zip(phrases, readings, records, strict=True)
+            grounding_row(of_image, reading.attention, record.boxes, record.grid is None)
+            for of_image, reading, record in zip(phrases, readings, records, strict=True)
         ]
     words = hashlib.sha256("\n".join(sorted(header.words)).encode()).hexdigest()[:8]
     training = {k: v for k, v in header.training.items() if k != "key"} | {"vocabulary": words}
@@ -106,7 +108,7 @@ def _mechanisms(readings: list[Reading], records: list[Attention]) -> dict[str, 
 
 def _signature(header: Header) -> dict[str, str]:
     members = header.members
-    features = [own.describe() for member in members for own in member.feature_sets]
+    features = [s.describe() for member in members for s in member.feature_sets]
     signature = {"features": "+".join(dict.fromkeys(features)), **header.decoding.signature()}
     for member in members:
         signature |= member.model.signature()

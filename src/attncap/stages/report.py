@@ -151,8 +151,8 @@ def pictures(
     count = max(settings.pictures, settings.gallery)
     exhibits = choose_exhibits(Dataset.load(dataset), captions, attention, count)
     named = [
-        replace(own, captions={settings.shown(v): text for v, text in own.captions.items()})
-        for own in exhibits[: settings.gallery]
+        replace(exhibit, captions={settings.shown(v): text for v, text in exhibit.captions.items()})
+        for exhibit in exhibits[: settings.gallery]
     ]
     draw_sheet(named, output / "captions.png")
     for outdated in (output / "attention").glob("*.png"):
@@ -187,7 +187,7 @@ def html(
     results = _score_results(study, data.name, notes, experiment, outcomes)
     stored = load_claims(measured) if measured else {"sentinel": {}}
     claimed = [
-        titled(own, experiment, study.split) for own in claim_results(stored, settings.shown)
+        titled(result, experiment, study.split) for result in claim_results(stored, settings.shown)
     ]
     exhibits = choose_exhibits(data, captions, attention, settings.gallery)
     ranking = rank_images(data, study, captions)

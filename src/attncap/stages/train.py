@@ -129,7 +129,8 @@ def train(
         decoding=decoding,
         training=record | {"recipe": made_from},
     )
-    file = ModelFile(header, [{name: w.cpu().numpy() for name, w in model.state_dict().items()}])
+    weights = {name: value.cpu().numpy() for name, value in model.state_dict().items()}
+    file = ModelFile(header, [weights], training.fingerprints)
     if store:
         copy_file(training.add(store, file, noted), output)
     else:

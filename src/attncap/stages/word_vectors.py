@@ -31,11 +31,13 @@ def look_up(
         by_spelling = read_glove(settings.file, wanted)
     else:
         by_spelling, pieced = read_encoder(settings.source, wanted)
-    vectors = {word: by_spelling[own] for word, own in spellings.items() if own in by_spelling}
+    vectors = {
+        word: by_spelling[spelt] for word, spelt in spellings.items() if spelt in by_spelling
+    }
     missing = [word for word in words if word not in vectors]
     found = f"{settings.source}: found {len(vectors):,} of {len(words):,} words"
-    found += f", {pieced:,} of them in several pieces" * bool(pieced)
-    found += f". Not found: {some(missing, 10)}" * bool(missing)
+    found += f", {pieced:,} of them in several pieces" if pieced else ""
+    found += f". Not found: {some(missing, 10)}" if missing else ""
     if len(vectors) < 2:
         raise InputError(f"{found}. Are the vectors for the captions' language?")
     log.log(logging.WARNING if len(missing) > len(vectors) else logging.INFO, "%s", found)

@@ -20,7 +20,11 @@ class Forecast:
     @cached_property
     def _finished(self) -> dict[str, dict[str, Any]]:
         records = {p.stem: read_record(p) or {} for p in self.work.glob("training/*.safetensors")}
-        return {run: own for run, own in records.items() if own.get("recipe") and own["epochs"]}
+        return {
+            run: record
+            for run, record in records.items()
+            if record.get("recipe") and record["epochs"]
+        }
 
     def training(self, recipe: Recipe) -> float | None:
         """From the runs that are most alike. An epoch of another objective says nothing."""
@@ -40,7 +44,9 @@ class Forecast:
 
     def was_trained(self, run: str, recipe: Recipe) -> bool:
         earlier = self._finished.get(run, {}).get("recipe", {})
-        return all(earlier.get(key) == own for key, own in recipe.model_dump(mode="json").items())
+        return all(
+            earlier.get(key) == value for key, value in recipe.model_dump(mode="json").items()
+        )
 
     def job(self, rule: str) -> float | None:
         files = (p.read_text().splitlines() for p in self.work.glob(f"benchmarks/{rule}/**/*.tsv"))
@@ -55,7 +61,7 @@ class Forecast:
             "decoding": [self.job("decode")] * rules["decode"],
             "scoring": [self.job("score")] * rules["score"],
         }
-        known = {name: [s for s in own if s is not None] for name, own in groups.items()}
+        known = {name: [s for s in times if s is not None] for name, times in groups.items()}
         if not any(known.values()):
             return ""
         parts = (f"{duration(sum(s))} for {name} ({len(s)})" for name, s in known.items() if s)
@@ -67,9 +73,11 @@ class Forecast:
                 f"Trained before with the same settings: {len(again)}. Add {seconds} if their "
                 "data, features or code have changed."
             )
-        unknown = [
-            *(f"{name} ({s.count(None)})" for name, s in groups.items() if None in s),
-            *[f"extraction ({rules['extract']})"] * bool(rules["extract"]),
-            *["the jobs that wait for a sweep's winner"] * bool(rules["sweep"]),
-        ]
-        return "\n".join(lines + [f"Not counted: {', '.join(unknown)}."] * bool(unknown))
+        unknown = [f"{name} ({s.count(None)})" for name, s in groups.items() if None in s]
+        if rules["extract"]:
+            unknown.append(f"extraction ({rules['extract']})")
+        if rules["sweep"]:
+            unknown.append("the jobs that wait for a sweep's winner")
+        if unknown:
+            lines.append(f"Not counted: {', '.join(unknown)}.")
+        return "\n".join(lines)

@@ -11,6 +11,7 @@ from pydantic_core import to_jsonable_python
 from attncap.cache.code import Code
 from attncap.config.data import SourceName, resolve_source
 from attncap.config.registry import PACKAGE
+from attncap.config.start import UNTOUCHED
 from attncap.config.sweeps import as_resolved
 from attncap.config.variants import Outside
 from attncap.metrics.java import find_java
@@ -67,7 +68,11 @@ class Jobs:
             {"settings": dataset.model_dump(exclude_defaults=True), "images": images.absolute()},
             {"sources": self.plan.data_sources()},
             {"output": self.paths.dataset},
-            users_files={"captions": captions, "only": dataset.only and dataset.only.expanduser()},
+            users_files={
+                "captions": captions,
+                "only": dataset.only and dataset.only.expanduser(),
+                "start": self.plan.trained(UNTOUCHED).file if self.config.start else None,
+            },
         )
 
     def fetch_networks(self, wildcards: Any) -> Job:

@@ -29,44 +29,44 @@ class Need:
 
 
 def estimate(experiment: Experiment, costs: Sequence[Costs]) -> list[tuple[Costs, Need]]:
-    (facts,) = (own.facts for own in costs if own.rule == "prepare")
+    (facts,) = (job.facts for job in costs if job.rule == "prepare")
     runs, images = _runs(experiment), facts["images"]
     seeds = Counter(variant for variant, _ in runs)
     trainings = Counter(variant for variant, _ in set(_trainings(experiment, runs)))
 
-    def need(own: Costs) -> Need:
-        name = own.rule.removesuffix("_point")
-        jobs = seeds[own.wildcards["variant"]] or 1 if "seed" in own.wildcards else 1
-        seconds, disk = own.fixed_seconds, float(own.written)
-        if own.rule in _FEATURES:
-            features, total = own.wildcards["features"], sum(images.values())
-            name = f"{own.rule} {features}"
+    def need(job: Costs) -> Need:
+        name = job.rule.removesuffix("_point")
+        jobs = seeds[job.wildcards["variant"]] or 1 if "seed" in job.wildcards else 1
+        seconds, disk = job.fixed_seconds, float(job.written)
+        if job.rule in _FEATURES:
+            features, total = job.wildcards["features"], sum(images.values())
+            name = f"{job.rule} {features}"
             jobs = 1 if experiment.features[features].in_one_shard else experiment.compute.shards
-            seconds += own.pace("image") * total / jobs
-            disk = own.facts["image_bytes"] * total / jobs
-        elif own.rule == "train":
-            variant = own.wildcards["variant"]
+            seconds += job.pace("image") * total / jobs
+            disk = job.facts["image_bytes"] * total / jobs
+        elif job.rule == "train":
+            variant = job.wildcards["variant"]
             name, jobs = f"train {variant}", trainings[variant] or 1
             settings = experiment.trained(variant).recipe.training
             batches = math.ceil(images["train"] / settings.batch_images)
             epochs = max(settings.epochs, math.ceil(settings.min_steps / batches))
-            validation = own.pace("image") * images["val"] / settings.processes
-            seconds += epochs * (batches * own.pace("batch") + validation)
+            validation = job.pace("image") * images["val"] / settings.processes
+            seconds += epochs * (batches * job.pace("batch") + validation)
             disk *= 1 + CHECKPOINT_IN_MODELS / jobs
         else:
-            split = experiment.config.evaluate_on if name == own.rule else "val"
+            split = experiment.config.evaluate_on if name == job.rule else "val"
             growth = images[split] / facts["kept"][split] if name in _GROWING else 1
-            seconds += growth * sum(n * each for loops in own.loops.values() for n, each in loops)
+            seconds += growth * sum(n * each for loops in job.loops.values() for n, each in loops)
             disk *= growth
-        return Need(name, jobs, jobs * seconds, jobs * disk, own.memory, own.gpu_memory)
+        return Need(name, jobs, jobs * seconds, jobs * disk, job.memory, job.gpu_memory)
 
     order = [*_LONG, *experiment.features, *experiment.variants]
 
-    def place(own: Costs) -> list[int]:
-        names = [own.rule.removesuffix("_point"), *own.wildcards.values()]
+    def place(job: Costs) -> list[int]:
+        names = [job.rule.removesuffix("_point"), *job.wildcards.values()]
         return [order.index(name) if name in order else len(order) for name in names]
 
-    return [(own, need(own)) for own in sorted(costs, key=place)]
+    return [(job, need(job)) for job in sorted(costs, key=place)]
 
 
 def _runs(experiment: Experiment) -> list[tuple[str, int]]:
@@ -83,8 +83,8 @@ def _trainings(experiment: Experiment, runs: list[tuple[str, int]]) -> Iterator[
 
 
 def _total(name: str, needs: Sequence[Need]) -> Need:
-    sums = {key: sum(getattr(own, key) for own in needs) for key in ("jobs", "seconds", "disk")}
-    peaks = {key: max(getattr(own, key) for own in needs) for key in ("memory", "gpu_memory")}
+    sums = {key: sum(getattr(need, key) for need in needs) for key in ("jobs", "seconds", "disk")}
+    peaks = {key: max(getattr(need, key) for need in needs) for key in ("memory", "gpu_memory")}
     return Need(name, **sums, **peaks)
 
 
@@ -95,12 +95,16 @@ def table(needs: Sequence[Need]) -> str:
         return need.name if need.name.split()[0] in _LONG else "the rest"
 
     names = dict.fromkeys(map(row_name, needs))
-    merged = [_total(name, [own for own in needs if row_name(own) == name]) for name in names]
+    merged = [_total(name, [need for need in needs if row_name(need) == name]) for name in names]
     rows = [["", "jobs", "time", "disk", "memory", "GPU memory"]]
-    for own in [*merged, _total("all", needs)]:
-        sizes = (size(own.disk), size(own.memory), size(own.gpu_memory) if own.gpu_memory else "")
-        rows.append([own.name, str(own.jobs), duration(own.seconds), *sizes])
-    if not any(own.gpu_memory for own in needs):
+    for need in [*merged, _total("all", needs)]:
+        sizes = (
+            size(need.disk),
+            size(need.memory),
+            size(need.gpu_memory) if need.gpu_memory else "",
+        )
+        rows.append([need.name, str(need.jobs), duration(need.seconds), *sizes])
+    if not any(need.gpu_memory for need in needs):
         rows = [row[:-1] for row in rows]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     return "\n".join(
@@ -119,7 +123,7 @@ def beyond_requests(experiment: Experiment, costs: Costs, need: Need) -> Iterato
         way = "compute.memory_gb" if is_set else f"it with --set-resources {costs.rule}:mem_mb=N"
         yield (
             f"{need.name} took {size(need.memory * processes)} of memory"
-            + ", and a whole run may take twice that" * is_training
+            + (", and a whole run may take twice that" if is_training else "")
             + f", but it asks a cluster for {size(1e6 * costs.asked_mb)}; raise {way}"
         )
     if costs.asked_minutes and (seconds := need.seconds / need.jobs) > 60 * costs.asked_minutes:

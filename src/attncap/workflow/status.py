@@ -51,7 +51,7 @@ def experiment_status(work: Path) -> Status | None:
             job["state"] = "stopped"
         by_run[job["run"]].append(job)
     shared = by_run.pop("", [])
-    runs = [_run(work / "training" / name, own, has_ended) for name, own in by_run.items()]
+    runs = [_run(work / "training" / name, of_run, has_ended) for name, of_run in by_run.items()]
     # Another command may be training other variants.
     others = (path for path in sorted(work.glob("training/*.status")) if path.stem not in by_run)
     beats = ((path.stem, listen(path)) for path in others)
@@ -67,7 +67,7 @@ def _run(stem: Path, jobs: list[dict[str, Any]], has_ended: bool) -> Run:
         # A training that runs says so itself. Until then it loads, or waits in a cluster's queue.
         state = _RUNNING.get(states["running"], "starting")
     else:
-        state = next((own for own in ("failed", "stopped", "waiting") if own in states), "done")
+        state = next((s for s in ("failed", "stopped", "waiting") if s in states), "done")
     state = "not run" if has_ended and state == "waiting" else state
     if not (training := next((job for job in jobs if job["rule"] == "train"), None)):
         return Run(name, state)

@@ -18,8 +18,8 @@ def answer(image: Image.Image, captioners: Mapping[str, Captioner]) -> dict[str,
     models = []
     for name, captioner in captioners.items():
         # A wider beam could put another caption first than `attncap caption` prints.
-        own = captioner.decoding
-        most = own.consensus or (1 if own.samples else own.beam)
+        decoding = captioner.decoding
+        most = decoding.consensus or (1 if decoding.samples else decoding.beam)
         (captions,) = captioner.caption([image], n_best=min(CAPTIONS_SHOWN, most), attention="all")
         models.append({"name": name, "captions": list(map(_caption, captions))})
     return {"photo": _preview(image), "models": models}

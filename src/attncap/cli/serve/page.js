@@ -18,7 +18,7 @@ function shade({ grid, boxes, levels }, step) {
   if (grid) {
     // A pixel for each cell, which the browser smooths as it enlarges them.
     [canvas.height, canvas.width] = grid;
-    const pixels = new Uint8ClampedArray(opacity.flatMap((own) => [0, 0, 0, own]));
+    const pixels = new Uint8ClampedArray(opacity.flatMap((alpha) => [0, 0, 0, alpha]));
     return pen.putImageData(new ImageData(pixels, canvas.width), 0, 0);
   }
   [canvas.width, canvas.height] = [photo.naturalWidth, photo.naturalHeight];
@@ -48,7 +48,7 @@ function wordButton(caption, step) {
     unshade();
     button.classList.add("shown");
     shade(caption, step);
-    const extras = Object.entries(caption.extras).map(([n, own]) => `, ${n} ${percent(own[step])}`);
+    const extras = Object.entries(caption.extras).map(([n, weights]) => `, ${n} ${percent(weights[step])}`);
     reading.append(element("strong", {}, word), `: probability ${percent(probability)}`, ...extras);
   };
   button.onblur = unshade;
@@ -78,11 +78,11 @@ async function ask(file) {
 
 async function upload(file) {
   if (!file) return;
-  const own = ++latest;
+  const request = ++latest;
   find("#error").textContent = "";
   find("#status").textContent = `Captioning ${file.name}…`;
   const answer = await ask(file);
-  if (own !== latest) return;
+  if (request !== latest) return;
   find("main").hidden = Boolean(answer.error);
   find("#welcome").hidden = !answer.error;
   find("#status").textContent = answer.error ? "" : file.name;
