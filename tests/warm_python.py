@@ -52,7 +52,7 @@ def warm_python():
     program.chmod(0o755)
     if (java := Path(sys.executable).with_name("java")).exists():
         program.with_name("java").symlink_to(java)
-    command = [sys.executable, __file__, address, program]
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", __file__, address, program]
     server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     assert server.stdout.readline() == b"ready\n"
     atexit.register(lambda: (server.stdin.close(), server.wait(), folder.cleanup()))

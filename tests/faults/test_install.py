@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ import toy
 from running import run
 from shared_data import ROOT
 from small_project import Project, plain_job
+from snakemake.cli import parse_args
 
 from attncap.metrics.java import find_java
 from attncap.stages.__main__ import main
@@ -131,3 +133,14 @@ def test_a_gpu_of_an_allocation_counts_too(device, cause, tmp_path, monkeypatch,
     job.save()
     assert main(["train.train", str(job.path)]) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_on_windows_the_workflow_points_to_wsl(tmp_path):
+    script = "import sys; sys.modules['fcntl'] = None; from attncap.cli import main; main()"
+    done = run([sys.executable, "-c", script, "run"], tmp_path, check=False)
+    assert done.stderr == "Error: on Windows, run this command under WSL\n"
+
+
+def test_the_scheduler_needs_no_solver_since_apple_silicon_has_none(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert parse_args(["-s", str(ROOT / "Snakefile")])[1].scheduler == "greedy"

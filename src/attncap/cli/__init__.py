@@ -25,6 +25,10 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except AttncapError as error:
             raise click.ClickException(str(error)) from error
+        except ModuleNotFoundError as error:
+            if error.name not in ("fcntl", "resource"):
+                raise
+            raise click.ClickException("on Windows, run this command under WSL") from error
         except OSError as error:
             if error.filename is None:
                 raise
