@@ -51,14 +51,14 @@ def test_a_guess_from_a_few_letters_is_shown_as_it_was_read(tmp_path, caplog, en
     assert read_text(path, encoding) == ENGLISH
 
 
-@pytest.mark.parametrize("text", ["BMW.jpg,A car", "a.jpg,\x1b[31mred", "a.jpg,~{<:Ky~} +AGE-"])
+@pytest.mark.parametrize("text", ["BMW.jpg,A car", "a.jpg,~{<:Ky~} +AGE-"])
 def test_plain_text_that_resembles_another_format(tmp_path, caplog, text):
     assert decode_file(written(tmp_path, text.encode())) == (text, "utf-8")
     assert not caplog.records
 
 
 @pytest.mark.parametrize("text", ["a.jpg,A dog runs on the grass\n", ENGLISH, RUSSIAN])
-def test_a_stray_nul_is_dropped_but_many_mean_another_encoding(tmp_path, text):
+def test_a_stray_nul_is_dropped_but_utf16_is_not_read_as_latin1(tmp_path, text):
     assert read_text(written(tmp_path, text.replace(" ", "\0 ", 1).encode())) == text
     with pytest.raises(InputError, match="--encoding"):
         read_text(written(tmp_path, text.encode("utf-16-le")), "latin-1")
@@ -88,14 +88,14 @@ def test_line_endings_are_unified_and_nothing_else_ends_a_line(tmp_path):
     assert read_text(path) == "a\nb\nc\nd\u2028e\nf"
 
 
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (b"PK\x03\x04", "zip; unpack it or save it as CSV"),
-        (b"\x1f\x8b", "gzip"),
-        (b"ab\0\0\1\2", "not a text"),
-    ],
-)
-def test_a_file_that_is_not_text_is_told_apart(tmp_path, data, message):
-    with pytest.raises(InputError, match=message):
+@pytest.mark.parametrize("data", [b"PK\x03\x04", b"\x1f\x8b", b"ab\0\0\1\2"])
+def test_a_file_that_is_not_text_is_refused(tmp_path, data):
+    with pytest.raises(InputError, match=r"file\.txt: not a text file; unpack it"):
         read_text(written(tmp_path, data))
+
+
+def test_text_full_of_control_characters_needs_its_encoding_named(tmp_path):
+    text = "a.jpg,\x1b[31mred"
+    with pytest.raises(InputError, match="--encoding"):
+        read_text(written(tmp_path, text.encode()))
+    assert read_text(written(tmp_path, text.encode()), "utf-8") == text

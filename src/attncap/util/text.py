@@ -12,9 +12,8 @@ from attncap.util.digests import note
 logger = logging.getLogger(__name__)
 
 _HINT = "name its encoding with --encoding (dataset.encoding in a config), or save it as UTF-8"
-# These would find other scripts in plain ASCII.
-_ESCAPED = ("hz", "utf-7")
-_NO_FORMAT = (None, "text/plain", "application/octet-stream")
+# chardet would take plain ASCII such as `~{` or `+AGE-` for these.
+_EXCLUDED = ("hz", "utf-7")
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
@@ -28,36 +27,33 @@ def decode_file(path: Path, encoding: str | None = None) -> tuple[str, str]:
 
     try:
         data = note(Path(path)).read_bytes()
-        found = chardet.detect(data, max_bytes=len(data) + 1, exclude_encodings=_ESCAPED)
-        used = codecs.lookup(encoding or found["encoding"] or "utf-8").name.replace(
-            "ascii", "utf-8"
+        found = (
+            encoding
+            or chardet.detect(data, max_bytes=len(data) + 1, exclude_encodings=_EXCLUDED)[
+                "encoding"
+            ]
         )
+        if not found:
+            raise InputError(f"{path}: not a text file; unpack it if it is packed, or {_HINT}")
+        used = codecs.lookup(found).name.replace("ascii", "utf-8")
         text = data.decode(used).rstrip("\0\x1a")  # padding, and DOS's end-of-file mark
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
     except LookupError as error:
-        raise InputError(f"{path}: '{encoding}' is not a text encoding") from error
+        raise InputError(f"{path}: '{found}' is not a text encoding") from error
     except UnicodeDecodeError as error:
-        if found["encoding"]:
-            line = data[: error.start].decode(used, "replace").count("\n") + 1
-            raise InputError(f"{path}, line {line}: not valid {used}; {_HINT}") from error
-        text = "\0"
-    # Databases leave a stray NUL here and there. Many of them mean that this is no text.
-    is_text = encoding or found["encoding"]
-    is_other_format = not is_text and found["mime_type"] not in _NO_FORMAT
-    if is_other_format or text.count("\0") > (len(text) / 10 if is_text else 0):
-        raise InputError(
-            f"{path}: not a text file, but {found['mime_type']}; unpack it or save it as CSV. "
-            f"If it is text, {_HINT}"
-        )
-    if not encoding and not used.startswith("utf"):
+        line = data[: error.start].decode(used, "replace").count("\n") + 1
+        raise InputError(f"{path}, line {line}: not valid {used}; {_HINT}") from error
+    if encoding and "\0" in text:  # UTF-16 decodes as Latin-1 without an error
+        raise InputError(f"{path}: holds NUL characters when read as {used}; {_HINT}")
+    if not (encoding or used.startswith("utf") or text.isascii()):
         words = dict.fromkeys(word for word in text.split() if not word.isascii())
         example = " ".join(list(words)[:4])[:80]
         message = "%s: not UTF-8; read as %s, which gives %r. If that is wrong, %s"
         logger.warning(message, path, used, example, _HINT)
-    text = text.replace("\0", "")
     # Python's csv module writes \r\r\n on Windows, and joined files have a mark at each join.
-    return re.sub(r"\r\r?\n|\r", "\n", text).lstrip("\ufeff").replace("\n\ufeff", "\n"), used
+    text = re.sub(r"\r\r?\n|\r", "\n", text.replace("\0", ""))
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n"), used
 
 
 def some(items: Iterable[object], limit: int = 5) -> str:
