@@ -153,10 +153,8 @@ CLEAN = "experiment: 2024-05-01\nrun: [soft]\ndataset:\n  images: café\n  capti
         CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.replace("\n", "\r").encode(),
-        CLEAN.replace("  ", "\t").encode(),
-        CLEAN.replace("  ", "\t", 1).encode(),
-        CLEAN.replace(" ", "\xa0").encode(),
-        CLEAN.replace("\n", " \t\n\n").encode(),
+        CLEAN.replace("\n", " \n\n").encode(),
+        CLEAN.replace("\n", " # a\xa0note\n").encode(),
     ],
 )
 def test_a_config_reads_the_same_however_it_was_saved(saved, tmp_path):
@@ -180,11 +178,14 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n i
         ("a: !!python/object/apply:os.getcwd []", "could not determine a constructor"),
         ("a: " + "[" * 5000 + "]" * 5000, "too deep"),
         (BOMB, "too large"),
+        ("dataset:\n\timages: a", r"a\.yaml, line 2: found character '\\t'"),
+        ("dataset:\n\xa0\xa0images: a", r"a\.yaml, line 2: a no-break space"),
+        ("run: [a]\nexperiment: b\xa0# mine", r"a\.yaml, line 2: a no-break space"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_an_unusable_config_file_is_named(text, message, tmp_path):
-    (tmp_path / "a.yaml").write_text(text)
+    (tmp_path / "a.yaml").write_text(text, "utf-8")
     with pytest.raises(ConfigError, match=message):
         read_config(tmp_path / "a.yaml")
 

@@ -39,13 +39,13 @@ class _Loader(yaml.SafeLoader):
         self._sizes: dict[Any, int] = {}
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        """Count before anything is built: aliases let a few lines stand for billions of values."""
+        """Count values while parsing: with aliases, a few lines can expand to billions."""
         before, is_alias = self._values, self.check_event(yaml.AliasEvent)
         self._level += 1
         node: Any = super().compose_node(parent, index)
         self._level -= 1
         if is_alias:
-            self._values += self._sizes.get(node, MOST_VALUES)  # not known yet if it holds itself
+            self._values += self._sizes.get(node, MOST_VALUES)  # a recursive alias has no size yet
         else:
             self._values += 1 + (len(node.value) // 100 if isinstance(node.value, str) else 0)
             self._sizes[node] = self._values - before
@@ -68,14 +68,11 @@ for _kind in ("bool", "int", "float", "timestamp"):
 def read_config(path: Path) -> dict[str, Any]:
     if path.is_file() and path.stat().st_size > MOST_BYTES:
         raise ConfigError(f"{path}: too large for a config, at over {MOST_BYTES:,} bytes")
-    text = re.sub(r"\r\n?", "\n", read_text(path))
-    # Editors and web pages leave tabs and no-break spaces where YAML wants plain ones.
-    indent = min(map(len, re.findall(r"(?m)^ +(?=[^\s#])", text)), default=4)
-    text = re.sub(
-        r"(?m)^[ \t\xa0]+|(?<=[:,-])[ \t\xa0]+|(?<![ \t\xa0])[ \t\xa0]+(?=$|#)",
-        lambda blank: blank[0].replace("\xa0", " ").expandtabs(min(indent, 8)),
-        text.rstrip("\x1a"),
-    )
+    text = read_text(path)
+    # YAML would take it for a letter, and so change a key or a value without an error.
+    if found := re.search(r"""(?m)^[^#"'\n]*\xa0""", text):
+        number = text.count("\n", 0, found.end()) + 1
+        raise ConfigError(f"{path}, line {number}: a no-break space; use a plain one, or quotes")
     try:
         values = yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
@@ -100,8 +97,8 @@ def as_typed(
     def is_misread(value: Any) -> bool:
         return isinstance(value, int | float | date) and not isinstance(value, bool)
 
-    def restored(own: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
-        return own | {key: typed[key] for key in typed if is_misread(own.get(key))}
+    def restored(parsed: dict[str, Any], typed: dict[str, Any]) -> dict[str, Any]:
+        return parsed | {key: typed[key] for key in typed if is_misread(parsed.get(key))}
 
     dataset = values["dataset"] if isinstance(values.get("dataset"), dict) else {}
     if not any(map(is_misread, [*values.values(), *dataset.values()])):
@@ -113,7 +110,7 @@ def as_typed(
 
 
 def find_plugins(values: dict[str, Any], files: Iterable[str | Path]) -> dict[str, Any]:
-    """Files that go with a config lie in the working folder, or else beside it."""
+    """Resolve the files that a config names: in the working folder, or else beside it."""
     folders = [Path(), *(Path(file).parent for file in files)]
 
     def find(name: object) -> str:
