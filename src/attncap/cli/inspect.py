@@ -144,10 +144,10 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Captions", f"{facts['captions']:,} (for each image {spread('captions_per_image')})"
     yield "Tokens", f"{facts['tokens']}, as in {' '.join(facts['sample_tokens'][0])!r}"
     yield "Words", spread("words_per_caption")
-    for index, (setting, own) in enumerate(facts["limits"].items()):
-        text = f"{setting} {own['auto']} cuts {percent(own['auto_cuts'])}"
-        if own["auto"] != own["usual"]:
-            text += f" (the usual {own['usual']} would cut {percent(own['usual_cuts'])})"
+    for index, (setting, limit) in enumerate(facts["limits"].items()):
+        text = f"{setting} {limit['auto']} cuts {percent(limit['auto_cuts'])}"
+        if limit["auto"] != limit["usual"]:
+            text += f" (the usual {limit['usual']} would cut {percent(limit['usual_cuts'])})"
         yield "" if index else "Limits", text
     frequent = f"{facts['frequent_words']:,} seen {FREQUENT} times or more"
     yield "Vocabulary", f"{facts['vocabulary']:,} ({frequent})"

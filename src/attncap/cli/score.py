@@ -169,7 +169,8 @@ def _lines(results: list[dict[str, Any]], metrics: list[str]) -> Iterator[str]:
     from attncap.metrics.significance import CONFIDENCE
     from attncap.metrics.statistics import columns
 
-    scales = {key: own.scale for key, own in columns(metrics).items()} | {"CIDEr_shuffled": 100}
+    scales = {key: column.scale for key, column in columns(metrics).items()}
+    scales["CIDEr_shuffled"] = 100
     for result in results:
         if "predictions" in result:
             yield result["predictions"] + (" (baseline)" if result is results[0] else "")

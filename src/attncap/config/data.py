@@ -58,7 +58,7 @@ class CaptionOptions(Settings):
     image_column: str | None = None
     caption_column: str | None = None  # several are joined by commas
     split_column: str | None = None  # "none" ignores the file's splits
-    splits_from: Literal["lists", "folders"] | None = None  # never found unasked
+    splits_from: Literal["lists", "folders"] | None = None  # never detected
 
     @field_validator("encoding")
     @classmethod

@@ -27,7 +27,7 @@ class Attention:
 
     @property
     def caption(self) -> str:
-        spaced = (" " * (n not in self.joined) + word for n, word in enumerate(self.words))
+        spaced = (word if n in self.joined else f" {word}" for n, word in enumerate(self.words))
         return "".join(spaced).strip()
 
 
@@ -64,14 +64,14 @@ def load_attention(path: Path) -> list[Attention]:
     records = []
     for entry in header["records"]:
         steps, slots = len(entry["words"]), entry["slots"]
-        own_weights, weights = np.split(weights, [steps * slots])
-        own_boxes, boxes = np.split(boxes, [slots])
+        record_weights, weights = np.split(weights, [steps * slots])
+        record_boxes, boxes = np.split(boxes, [slots])
         records.append(
             Attention(
                 entry["image_id"],
                 entry["words"],
-                own_weights.reshape(steps, slots),
-                own_boxes,
+                record_weights.reshape(steps, slots),
+                record_boxes,
                 (entry["grid"][0], entry["grid"][1]) if entry["grid"] else None,
                 {name: np.array(v, dtype=np.float32) for name, v in entry["extras"].items()},
                 tuple(entry.get("labels", ())),

@@ -20,12 +20,12 @@ logger = logging.getLogger(__name__)
 _CHUNK = 1 << 16
 _TIMEOUT = (15, 60)  # seconds to connect, and between two pieces of data
 _LONGEST_WAIT = 120.0
-_PASSING_STATUS = (408, 425, 429, 500, 502, 503, 504)
+_TRANSIENT_STATUS = (408, 425, 429, 500, 502, 503, 504)
 _WEB_PAGE = re.compile(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--|\?xml)", re.I)
 
 
-class _PassingError(Exception):
-    """A failure that another attempt may not meet."""
+class _TransientError(Exception):
+    """A failure that is worth retrying."""
 
     def __init__(self, cause: str, wait: float = 0) -> None:
         super().__init__(cause)
@@ -110,14 +110,14 @@ class _Transfer:
         self.partial = _partial(self.target)
         # Lets the server say that its file has changed since the partial one was begun.
         self.version = self.target.with_name(f".{self.target.name}.version")
-        self.shown = re.sub(r"//[^/]*@", "//", self.url)  # logs are shared; passwords are not
+        self.shown = re.sub(r"//[^/]*@", "//", self.url)  # keeps passwords out of logs
 
     def complete(self, attempts: int, wait: float) -> None:
         failures, furthest = 0, bytes_fetched(self.target)
         while True:
             try:
                 return self._attempt()
-            except _PassingError as error:
+            except _TransientError as error:
                 reached = bytes_fetched(self.target)
                 failures = 0 if reached > furthest else failures + 1
                 furthest = max(furthest, reached)
@@ -157,27 +157,27 @@ class _Transfer:
             with requests.get(self.url, headers=headers, stream=True, timeout=_TIMEOUT) as reply:
                 self._receive(reply, self._start_of(reply, have))
         except requests.exceptions.ChunkedEncodingError as error:
-            raise _PassingError("the connection dropped") from error
+            raise _TransientError("the connection dropped") from error
         except requests.exceptions.SSLError as error:
-            raise _PassingError(f"the secure connection failed: {error}") from error
+            raise _TransientError(f"the secure connection failed: {error}") from error
         except (requests.ConnectionError, requests.Timeout) as error:
-            raise _PassingError("the server cannot be reached, or stopped answering") from error
+            raise _TransientError("the server cannot be reached, or stopped answering") from error
         except requests.RequestException as error:
             raise InputError(f"{self.shown}: {error}") from error
 
     def _start_of(self, reply: requests.Response, have: int) -> int:
         """The byte of the file at which this reply begins."""
         status = f"the server answered {reply.status_code} {reply.reason}"
-        if reply.status_code in _PASSING_STATUS:
+        if reply.status_code in _TRANSIENT_STATUS:
             after = reply.headers.get("Retry-After", "")
-            raise _PassingError(status, float(after) if after.isdecimal() else 0)
+            raise _TransientError(status, float(after) if after.isdecimal() else 0)
         if reply.status_code == 200:  # also from a server that ignores ranges
             return 0
         if reply.status_code not in (206, 416):
             raise InputError(f"{self.shown}: {status}; check the address")
         if not reply.headers.get("Content-Range", "").startswith(f"bytes {have}-"):
             self._discard()
-            raise _PassingError("the server cannot go on from the part already fetched")
+            raise _TransientError("the server cannot go on from the part already fetched")
         return have
 
     def _receive(self, reply: requests.Response, start: int) -> None:
@@ -212,4 +212,4 @@ class _Transfer:
                 bar.update(len(chunk))
                 chunk = next(chunks, b"")
             if total is not None and file.tell() < total:
-                raise _PassingError("the connection dropped")
+                raise _TransientError("the connection dropped")

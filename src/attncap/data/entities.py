@@ -39,7 +39,7 @@ def read_entities(path: Path, examples: Sequence[Example]) -> list[list[Phrase]]
                 names, read = archive.namelist(), archive.read
             files = {"/".join(name.split("/")[-2:]): name for name in names}
             for example in examples:
-                # Flickr8k adds a code to the number that Flickr30k calls a photo by.
+                # Flickr8k's names are Flickr30k's number, an underscore and a code.
                 photo = PurePosixPath(example.file).stem.partition("_")[0]
                 marked, boxed = (
                     files.get(n) for n in (f"Sentences/{photo}.txt", f"Annotations/{photo}.xml")
@@ -73,7 +73,7 @@ def _chains(xml: bytes) -> dict[str, np.ndarray]:
         for name in thing.iterfind("name"):
             # Pixels count from 1, and a box includes its last.
             boxes[name.text or ""].append(np.subtract(corners, (1, 1, 0, 0)) / (sides * 2))
-    return {chain: np.clip(own, 0, 1) for chain, own in boxes.items()}
+    return {chain: np.clip(found, 0, 1) for chain, found in boxes.items()}
 
 
 def _letters(text: str) -> str:
@@ -81,11 +81,12 @@ def _letters(text: str) -> str:
 
 
 def _phrases(sentences: str, chains: dict[str, np.ndarray], example: Example) -> list[Phrase]:
-    """Sentences are in another order and tokenised otherwise, so they are matched by letters."""
+    """Match sentences by their letters, since their order and their tokens differ from ours."""
     phrases, unused = [], dict(enumerate(map(_letters, example.tokenised)))
     for sentence in sentences.splitlines():
         letters = _letters(_PHRASE.sub(r"\2", sentence))
-        if (reference := next((n for n, own in unused.items() if own == letters), None)) is None:
+        reference = next((n for n, caption in unused.items() if caption == letters), None)
+        if reference is None:
             continue
         del unused[reference]
         ends = list(

@@ -31,7 +31,7 @@ _END_OF_JPEG = b"\xff\xd9"
 _STRIP_PIXELS = 4_000_000
 
 _Result = TypeVar("_Result")
-# For each picture that a thread is working on, its share of the largest that is allowed.
+# The size of each picture in use, as a share of its format's pixel limit.
 _shares_held: list[float] = []
 _share_freed = threading.Condition()
 
@@ -45,7 +45,7 @@ def load_image(path: Path) -> Image.Image:
 
 
 def use_image(path: Path, work: Callable[[Image.Image], _Result]) -> _Result:
-    """What `work` makes of the picture. Threads take turns where theirs would not fit together."""
+    """Apply `work` to the picture. Threads wait while their pictures exceed the pixel limit."""
     with ExitStack() as turn:
         with _open(path) as image:
             turn.enter_context(_room_for(image))
@@ -53,7 +53,7 @@ def use_image(path: Path, work: Callable[[Image.Image], _Result]) -> _Result:
             with suppress(Exception):  # a viewer shows the picture whatever is wrong with its EXIF
                 ImageOps.exif_transpose(image, in_place=True)
             rgb = _to_rgb(image)
-        del image  # with its decoder's copies
+        del image  # frees the decoder's buffers
         return work(rgb)
 
 
@@ -115,8 +115,8 @@ def _open(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=_formats()) as image:
             if image.width * image.height > (limit := _most_pixels(image)):
-                way_out = " for its format; save it as PNG" * (limit < MAX_PIXELS)
-                raise InputError(f"{path}: larger than the limit of {limit:,} pixels{way_out}")
+                advice = " for its format; save it as PNG" if limit < MAX_PIXELS else ""
+                raise InputError(f"{path}: larger than the limit of {limit:,} pixels{advice}")
             if max(image.size) > MAX_SIDE:
                 raise InputError(f"{path}: a side is longer than the limit of {MAX_SIDE:,} pixels")
             yield image
@@ -159,11 +159,11 @@ def _in_eight_bits(image: Image.Image) -> Iterator[Image.Image]:
     def values() -> Iterator[np.ndarray]:
         return (np.nan_to_num(np.asarray(strip, dtype=np.float32)) for strip in strips(image))
 
-    peak = max(float(own.max()) for own in values())
+    peak = max(float(strip.max()) for strip in values())
     ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
     white = next((limit for limit in ranges if peak <= limit), peak)
-    for own in values():
-        yield Image.fromarray((own * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    for strip in values():
+        yield Image.fromarray((strip * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
 
 def _through_profile(image: Image.Image) -> Image.Image:
@@ -178,7 +178,7 @@ def _through_profile(image: Image.Image) -> Image.Image:
 
 
 def as_shown(image: Image.Image, name: str) -> Image.Image:
-    """As `load_image`, for an open picture. One that a program has changed is not turned again."""
+    """As `load_image`, for an open picture. EXIF is applied only if it is fresh from its file."""
     if not image.width or not image.height:
         raise InputError(f"{name}: it has no pixels")
     try:

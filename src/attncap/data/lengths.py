@@ -9,7 +9,7 @@ from attncap.data.dataset import Example
 
 log = logging.getLogger(__name__)
 
-# Not all, since one pasted page would then set the size of every batch and search.
+# Below 1, so that one very long caption does not set the size of every batch and search.
 SHARE_THAT_FITS = 0.99
 
 
@@ -18,7 +18,7 @@ def caption_lengths(examples: Iterable[Example]) -> list[int]:
 
 
 def fitted_limits(lengths: Sequence[int], training: int | None = None) -> tuple[int, int]:
-    """For training, unless given, and for decoding. Neither falls below its usual value."""
+    """The training and decoding limits that fit these lengths, no lower than the defaults."""
     needed = sorted(lengths)[math.ceil(SHARE_THAT_FITS * len(lengths)) - 1]
     training = training or max(needed, TRAINING_LENGTH)
     return training, max(min(needed, training) + 1, DECODING_LENGTH)  # one more for END
@@ -35,6 +35,6 @@ def percent(share: float) -> str:
 def warn_of_cuts(lengths: Sequence[int], setting: str, limit: int) -> None:
     if share := share_cut(lengths, limit):
         message = "%s of the training captions are longer than %s (%d); the longest has %d tokens"
-        # A fitted limit means to cut this few.
+        # A fitted limit cuts up to this share by design, so that is only a note.
         say, mark = (log.warning, "") if share > 1 - SHARE_THAT_FITS else (log.info, "Note: ")
         say(mark + message, percent(share), setting, limit, max(lengths))

@@ -39,15 +39,17 @@ class ImageNames:
     """
 
     def __init__(self, names: Iterable[Sequence[str]]) -> None:
-        # By bare stem, by the last folders, and by whether those are all that matter of a name.
+        # Keyed by the stem, the last folders, and whether a longer path may end in those.
         self._known: dict[tuple[str, tuple[str, ...], bool], list[tuple[int, str, str]]]
         self._known = defaultdict(list)
-        for image, own in enumerate(names):
-            for name in dict.fromkeys(own):
+        for image, aliases in enumerate(names):
+            for name in dict.fromkeys(aliases):
                 bare, folders, last = _parse(name)
                 keys = [(bare, folders[start:], False) for start in range(len(folders) + 1)]
-                is_flat = folders and _FLAT_FOLDER.fullmatch(folders[-1])
-                for key in [*keys, (bare, folders, True), *[(bare, (), True)] * bool(is_flat)]:
+                keys.append((bare, folders, True))
+                if folders and _FLAT_FOLDER.fullmatch(folders[-1]):
+                    keys.append((bare, (), True))
+                for key in keys:
                     self._known[key].append((image, name, last))
 
     def find(self, name: str) -> list[int]:
@@ -61,7 +63,7 @@ class ImageNames:
             ):
                 both = last.endswith(IMAGE_SUFFIXES) and its_last.endswith(IMAGE_SUFFIXES)
                 *its_folders, its_stem = without_suffix(its_name).replace("\\", "/").split("/")
-                # Where the folders disagree, only a copy that was flattened into one will do.
+                # train/images/1.jpg is not test/images/1.jpg, though both are in `images`.
                 crossed = start and its_folders and folders[-1] == its_folders[-1].casefold()
                 if (both and its_last != last) or (crossed and start == len(folders)):
                     continue

@@ -27,7 +27,7 @@ def is_folder(photo: object) -> bool:
 
 
 def photos_in(folder: Path) -> list[Path]:
-    """To any depth, by name, without hidden files."""
+    """The photos in a folder and its subfolders, sorted by name, without hidden files."""
     found = [
         file
         for file in sorted(folder.rglob("*"))
@@ -54,12 +54,13 @@ def each_photo(photos: Any) -> Iterable[Photo]:
 
 
 def in_batches(images: Iterator[Image.Image], at_once: int) -> Iterator[list[Image.Image]]:
-    """Fewer if they are large. Each batch is emptied, to free its memory, before the next loads."""
+    """Batches of `at_once` images, or fewer if large. Each is emptied before the next loads."""
     batch: list[Image.Image] = []
     for image in images:
         batch.append(image)
         del image
-        if len(batch) == at_once or sum(own.width * own.height for own in batch) >= PIXELS_AT_ONCE:
+        pixels = sum(photo.width * photo.height for photo in batch)
+        if len(batch) == at_once or pixels >= PIXELS_AT_ONCE:
             yield batch
             batch.clear()
     if batch:
@@ -77,7 +78,7 @@ def open_photo(photo: Any, name: str = "the photo") -> Image.Image:
     if isinstance(photo, Image.Image):
         return as_shown(photo, getattr(photo, "filename", None) or name)
     if hasattr(photo, "read"):
-        name = own if isinstance(own := getattr(photo, "name", None), str) else name
+        name = photo.name if isinstance(getattr(photo, "name", None), str) else name
         return read_image(_contents(photo, name), name)
     if hasattr(photo, "__array__"):
         return as_shown(_from_array(photo, name), name)
@@ -88,7 +89,7 @@ def open_photo(photo: Any, name: str = "the photo") -> Image.Image:
 
 
 class _NamedBytes(io.BytesIO):
-    """Pillow opens it as it does a path, and messages name it as one."""
+    """Bytes that print as a name, so that error messages treat them like a path."""
 
     name = ""
 
@@ -108,7 +109,7 @@ def _contents(file: Any, name: str) -> bytes:
     if isinstance(file, io.TextIOBase):
         raise InputError(f"{name}: opened as text; open it with 'rb'")
     try:
-        # As Pillow does. A buffer that was just written stands at its end.
+        # Rewind, as Pillow does: a buffer that was just written is at its end.
         if getattr(file, "seekable", bool)():
             file.seek(0)
         return bytes(file.read())

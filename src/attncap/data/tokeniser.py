@@ -52,7 +52,9 @@ def fit_tokens(
     return TokenSettings(
         kind=choose_tokens(captions, given),
         case_and_punctuation=case_and_punctuation,
-        currencies="".join(sign for sign, own in SPELT_AS.items() if counts[sign] > counts[own]),
+        currencies="".join(
+            sign for sign, token in SPELT_AS.items() if counts[sign] > counts[token]
+        ),
     )
 
 
@@ -88,7 +90,7 @@ def _characters(text: str, as_written: bool) -> list[str]:
             continue
         # A space matters between Latin words and Thai phrases, but not beside Chinese.
         spaced = spaced and bool(tokens) and not _NEEDS_NO_SPACE.search(tokens[-1] + character)
-        tokens.append(SPACE * spaced + character)
+        tokens.append(SPACE + character if spaced else character)
         spaced = False
     return tokens
 

@@ -11,7 +11,7 @@ from attncap.util.text import some
 class ImageMatcher:
     def __init__(self, names: Sequence[Sequence[str]]) -> None:
         """`names[i]` holds image i's id and then any other name, such as its file's."""
-        self._ids, self._names = [own[0] for own in names], ImageNames(names)
+        self._ids, self._names = [aliases[0] for aliases in names], ImageNames(names)
         self._by_id = {name: [image] for image, name in enumerate(self._ids)}
 
     def match(self, predictions: Iterable[tuple[str, str]], source: str) -> dict[int, str]:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 def take(
     predictions: Path, dataset: Path, captions: Path, run: Path, split: Split = "test"
 ) -> None:
-    """Write the split's captions as `decode` would. Those of other splits are passed over."""
+    """Write the split's captions as `decode` would. Those of other splits are skipped."""
     examples = Dataset.load(dataset).examples
     # So that a column of references beside the predictions is not taken for them.
     images = [CaptionedImage(str(e.id), e.file, e.references, None, e.split) for e in examples]
