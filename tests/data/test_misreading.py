@@ -147,7 +147,7 @@ def test_a_perfect_score_is_remarked_on(caplog):
     ["<start> {} <end>", "<s>{}</s><pad>", "startseq {} endseq", "[CLS] {} [SEP]", "sos {} eos"],
 )
 def test_markers_are_removed_with_a_note(file, caplog, form):
-    true, said = ({name: form.format(own[name]) for name in own} for own in (TRUE, SAID))
+    true, said = ({n: form.format(texts[n]) for n in texts} for texts in (TRUE, SAID))
     assert attncap.score(file(true), said, True) == attncap.score(TRUE, SAID, True)
     assert caplog.text.count("removed start and end markers") == 2
 
@@ -352,3 +352,52 @@ def test_splits_from_elsewhere_are_named_and_used_only_on_request(file, tmp_path
     assert f"--splits-from (dataset.splits_from in a config) to {source}" in caplog.text
     with pytest.raises(InputError, match="none that are named train"):
         splits(splits_from="lists" if source == "folders" else "folders")
+
+
+def with_two_languages(kind):
+    """Each image has another name, another split and another caption, for the options to take."""
+    images = each(lambda n, t, s: {"filename": n, "split": "train", "copy": n[0], "fold": "dev"})
+    texts = each(lambda n, t, s: {"caption": t, "other": s})
+    pairs = list(zip(images, texts, strict=True))
+    if kind == "karpathy":
+        return {"images": [image | {"sentences": [text]} for image, text in pairs]}
+    if kind == "coco":
+        return {
+            "images": [image | {"id": n} for n, image in enumerate(images)],
+            "annotations": [text | {"image_id": n} for n, text in enumerate(texts)],
+        }
+    records = [image | text for image, text in pairs]
+    return dict(zip(TRUE, records, strict=True)) if kind == "mapping" else kind(records)
+
+
+@pytest.mark.parametrize("kind", ["karpathy", "coco", "mapping", lines, csv, excel, parquet])
+def test_every_format_with_columns_obeys_the_column_options(file, kind):
+    column = "sentences[].other" if kind == "karpathy" else "other"
+    options = CaptionOptions(image_column="copy", caption_column=column, split_column="fold")
+    images = read_captions(file(with_two_languages(kind)), options).images
+    assert [(i.id, i.captions, i.split) for i in images] == [(n[0], [SAID[n]], "val") for n in SAID]
+
+
+@pytest.mark.parametrize("setting", ["image_column", "caption_column", "split_column"])
+@pytest.mark.parametrize("kind", ["karpathy", "coco", "mapping", "flickr", "folder"])
+def test_no_format_ignores_a_column_that_it_lacks(file, kind, setting):
+    if kind == "folder":
+        file("", "photos/a.jpg")
+        path = file("A dog", "photos/a.txt").parent
+    else:
+        path = file({"mapping": TRUE, "flickr": "a.jpg#0\tA"}.get(kind) or with_two_languages(kind))
+    with pytest.raises(InputError, match=rf"dataset\.{setting} in a config\) names 'absent'"):
+        read_captions(path, CaptionOptions(format=kind, **{setting: "absent"}))
+
+
+def test_karpathys_tokens_belong_only_to_his_captions(file):
+    sentence = {"raw": "A dog.", "tokens": ["his", "tokens"], "de": "Ein Hund."}
+    path = file({"images": [{"filename": "a.jpg", "sentences": [sentence]}]})
+    for column, tokens in {None: "his tokens", "sentences[].de": "ein hund"}.items():
+        (image,) = read_captions(path, CaptionOptions(caption_column=column)).images
+        assert image.training_tokens() == [tokens]
+
+
+def test_two_columns_of_one_name_are_both_read(file):
+    read = read_captions(file("image,caption,caption\na.jpg,A dog,A wet dog"))
+    assert read.captions == {"a.jpg": ["A dog", "A wet dog"]}

@@ -10,16 +10,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from attncap.config.data import CaptionFormat, CaptionOptions, TokenSettings
-from attncap.data.captions.columns import split_named
-from attncap.data.captions.documents import is_json, read_document
-from attncap.data.captions.flickr import is_token_file, read_token_file
-from attncap.data.captions.frames import binary_format, read_parquet, read_workbook
+from attncap.data.captions.columns import Role, split_named
+from attncap.data.captions.documents import read_document
+from attncap.data.captions.json_text import is_json
 from attncap.data.captions.markers import remove_markers
-from attncap.data.captions.roles import Role
-from attncap.data.captions.rows import FLAGS, ReadError, Reading, Row, option
+from attncap.data.captions.rows import ReadError, Reading, Row, option
 from attncap.data.captions.sidecars import read_sidecars
 from attncap.data.captions.split_files import Listed, from_flickr_lists, from_folders, from_lists
-from attncap.data.captions.tables import read_table
+from attncap.data.captions.tables import (
+    binary_format,
+    is_token_file,
+    read_parquet,
+    read_table,
+    read_token_file,
+    read_workbook,
+)
 from attncap.data.dataset import Split
 from attncap.data.names import ImageNames
 from attncap.data.tokeniser import training_tokens
@@ -47,7 +52,7 @@ class CaptionedImage:
         return [self.id, self.file or self.id]
 
     def training_tokens(self, settings: TokenSettings | None = None) -> list[str]:
-        """Each caption as space-separated tokens. The file's own stand in for the Treebank's."""
+        """Each caption as space-separated tokens. The file's tokens replace the default ones."""
         settings = settings or TokenSettings()
         is_usual = settings.kind == "ptb" and not settings.case_and_punctuation
         if is_usual and self.tokenised is not None:
@@ -138,14 +143,13 @@ def _warn(path: Path, reading: Reading) -> None:
 def _read(path: Path, options: CaptionOptions, role: Role) -> tuple[Reading, str]:
     reading, encoding = _read_format(path, options, role)
     if broken := reading.broken:
-        more = f"; and {len(broken) - _CAUSES_SHOWN:,} more" * (len(broken) > _CAUSES_SHOWN)
-        causes = "; ".join(broken[:_CAUSES_SHOWN]) + more
-        # So many mean that the whole file is misread.
+        causes = "; ".join(broken[:_CAUSES_SHOWN])
+        if len(broken) > _CAUSES_SHOWN:
+            causes += f"; and {len(broken) - _CAUSES_SHOWN:,} more"
+        # More broken rows than captions mean that the whole file is misread.
         if len(broken) > sum(len(row.captions) for row in reading.rows):
             raise ReadError(causes)
         reading.notes.append(f"skipped {causes}")
-    if reading.flagged:
-        reading.notes.append(f"left out {reading.flagged:,} captions marked {' or '.join(FLAGS)}")
     reading.notes += remove_markers(reading.rows)
     return reading, encoding
 
@@ -153,7 +157,7 @@ def _read(path: Path, options: CaptionOptions, role: Role) -> tuple[Reading, str
 def _read_format(path: Path, options: CaptionOptions, role: Role) -> tuple[Reading, str]:
     kind = options.format or ("folder" if path.is_dir() else binary_format(path))
     if kind == "folder":
-        return read_sidecars(path, options)
+        return read_sidecars(path, options, role)
     if kind in ("excel", "parquet"):
         return (read_workbook if kind == "excel" else read_parquet)(path, options, role), "binary"
     text, encoding = decode_file(path, options.encoding)
@@ -164,11 +168,8 @@ def _read_format(path: Path, options: CaptionOptions, role: Role) -> tuple[Readi
     if kind is None and not is_json(text):
         as_table = options.separator or options.image_column or options.caption_column
         kind = "flickr" if not as_table and is_token_file(text) else "table"
-    if kind == "flickr":
-        return read_token_file(text), encoding
-    if kind == "table":
-        return read_table(text, options, role), encoding
-    return read_document(text, options, role), encoding
+    read = {"flickr": read_token_file, "table": read_table}.get(kind or "", read_document)
+    return read(text, options, role), encoding
 
 
 def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
@@ -197,7 +198,7 @@ def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
 
 
 def _with_known_splits(reading: Reading) -> list[Row]:
-    """An unknown split on one row is a slip. On several, the column means something else."""
+    """Skip one row with an unknown split as a typo. Several mean that the column is wrong."""
     unknown = {name for name in {r.split for r in reading.rows} if name and not split_named(name)}
     if not (odd := [row for row in reading.rows if row.split in unknown]):
         return reading.rows
@@ -226,7 +227,7 @@ def _find_splits(
     role: Role,
     reading: Reading,
 ) -> None:
-    """Only Flickr8k's lists are used unasked: others would change an experiment's splits."""
+    """Only Flickr8k's lists are used by default: others would change an experiment's splits."""
 
     def find(source: str) -> list[Listed]:
         if source == "lists":
@@ -250,10 +251,10 @@ def _find_splits(
     for source in ("lists", "folders") if not used and role == "captions" else ():
         found = find(source)
         # One folder may be named `test` for any reason.
-        if len({own.split for own in found}) > (source == "folders"):
+        if len({listed.split for listed in found}) >= (2 if source == "folders" else 1):
             reading.notes.append(
-                f"did not take splits from {some(own.source for own in found)}; to do so, set "
-                f"{option('splits_from')} to {source}"
+                f"did not take splits from {some(listed.source for listed in found)}; to do so, "
+                f"set {option('splits_from')} to {source}"
             )
 
 

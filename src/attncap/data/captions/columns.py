@@ -1,28 +1,47 @@
-"""Telling which columns of a table, or which keys of JSON records, hold what."""
+"""Choosing the columns of images, captions and splits, by name or else by content."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from attncap.config.data import CaptionOptions
-from attncap.data.captions.roles import PICTURE, Role, best_named, is_for, names_caption, plain
-from attncap.data.captions.rows import (
-    ColumnError,
-    Reading,
-    Row,
-    caption_texts,
-    identifier,
-    is_caption,
-    is_image_name,
-    nested,
-    option,
-)
+from attncap.data.captions.rows import ColumnError, flatten, is_caption, is_image_name, option
 from attncap.data.dataset import Split
 from attncap.data.scripts import is_unspaced
 from attncap.util.text import some
 
-_FILE = re.compile(rf"{PICTURE}s?|{PICTURE}?(file|filename|filepath|path)s?|{PICTURE}names?")
-_ID = re.compile(rf"({PICTURE}|coco)id")
+# What the caller wants of a file, since one file can hold both. "captions" are those to train on.
+Role = Literal["captions", "references", "predictions"]
+Sample = dict[str, list[Any]]  # each column's first values that are not blank
+
+# Names are compared in lower case, with all but letters and digits removed.
+_IMAGE = "(image|img|photo|picture|pic)"
+
+
+def _names(kinds: str, after: str = "text") -> re.Pattern[str]:
+    return re.compile(rf"{_IMAGE}?({kinds})s?({after})?\d*")
+
+
+_TEXT = "(text|caption|sentence|report|answer|str)s?"
+_PREDICTION = _names("prediction|hypothesis")
+_ROLE_NAMES = {
+    "predictions": _names(
+        "predict(ion|ed)?|pred|hypothes[ie]s|hyp|generat(ed|ion)|candidate|(model)?output|res",
+        _TEXT,
+    ),
+    "references": _names("reference|ref|groundtruth|gt|gold|true|truth|actual|target", _TEXT),
+}
+# The first kind that a file has wins, so a `comment` beside a `caption` is left alone.
+_KINDS = [
+    _names("caption"),
+    _names("raw|sentence|reference|ref"),
+    _names("text|description|desc|alt"),
+    _names("comment|annotation"),
+]
+_FILE = re.compile(rf"{_IMAGE}s?|{_IMAGE}?(file|filename|filepath|path)s?|{_IMAGE}names?")
+_ID = re.compile(rf"({_IMAGE}|coco)id")
 _VAGUE_ID = re.compile("id|name|key")
 _LAST_RESORT_ID = re.compile("uu?id")
 _SPLIT = re.compile("(data|dataset)?split")
@@ -31,91 +50,99 @@ _SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("val", "valid", "validation", "validate", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-SAMPLE_ROWS = 200
-
-Values = Sequence[Sequence[object]]  # for each column, its first cells that are not blank
-
-
-def split_named(text: str) -> Split | None:
-    return _SPLIT_NAMES.get(plain(text).rstrip("0123456789"))  # train2014 trains
-
-
-def names_image(name: str) -> bool:
-    patterns = (_FILE, _ID, _VAGUE_ID, _LAST_RESORT_ID)
-    return any(pattern.fullmatch(plain(name)) for pattern in patterns)
 
 
 @dataclass(frozen=True)
 class Columns:
-    id: int
-    file: int | None
-    captions: list[int]
-    split: int | None
-    rivals: list[int] = field(default_factory=list)  # others that might hold the captions
-    notes: list[str] = field(default_factory=list)
+    id: str
+    file: str | None
+    captions: list[str]
+    split: str | None
+    rivals: list[str]  # others that might hold the captions
+    notes: list[str]
 
-    def row(self, cells: Sequence[object] | Mapping[int, object], where: str) -> Row:
-        split = None if self.split is None else cells[self.split]
-        return Row(
-            where,
-            identifier(_first(cells[self.id]), where),
-            None if self.file is None else identifier(_first(cells[self.file]), where),
-            [text for index in self.captions for text in caption_texts(cells[index], where)],
-            None if split is None else str(split).strip(),
-        )
-
-    def by_role(self) -> dict[str, list[int]]:
-        image = [self.id] if self.file is None or self.file == self.id else [self.id, self.file]
-        split = [] if self.split is None else [self.split]
-        return {"image": image, "caption": self.captions, "split": split}
-
-    def describe(self, names: Sequence[str]) -> dict[str, list[str]]:
-        return {role: [names[i] for i in found] for role, found in self.by_role().items() if found}
-
-    def announce(self, reading: Reading, names: Sequence[str]) -> None:
-        reading.columns, reading.rivals = self.describe(names), [names[i] for i in self.rivals]
-        reading.notes += self.notes
+    def by_role(self) -> dict[str, list[str]]:
+        image = [self.id] if self.file in (None, self.id) else [self.id, str(self.file)]
+        split = {} if self.split is None else {"split": [self.split]}
+        return {"image": image, "caption": self.captions, **split}
 
 
-def choose_columns(
-    names: Sequence[str],
-    sample: Sequence[Sequence[object]],
-    options: CaptionOptions,
-    role: Role = "captions",
-) -> Columns:
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def split_named(text: str) -> Split | None:
+    return _SPLIT_NAMES.get(plain(text).rstrip("0123456789"))  # as in train2014
+
+
+def names_image(name: str) -> bool:
+    return any(kind.fullmatch(plain(name)) for kind in (_FILE, _ID, _VAGUE_ID, _LAST_RESORT_ID))
+
+
+def names_caption(name: str) -> bool:
+    return any(kind.fullmatch(plain(name)) for kind in (*_KINDS, *_ROLE_NAMES.values()))
+
+
+def is_for(name: str, role: Role) -> bool:
+    pattern = _ROLE_NAMES["predictions" if role == "predictions" else "references"]
+    return bool(pattern.fullmatch(plain(name)))
+
+
+def is_for_other(name: str, role: Role) -> bool:
+    return is_for(name, "references" if role == "predictions" else "predictions")
+
+
+def best_named(sample: Sample, role: Role) -> list[str]:
+    """The columns whose names best fit this role's captions."""
+    # An `output` or a `target` may hold labels, so the content counts too.
+    for_role = [name for name in sample if is_for(name, role) and mostly_prose(sample[name])]
+    fitting = [name for name in sample if not is_for_other(name, role)]
+    usual = [_matching(fitting, kind) for kind in _KINDS]
+    ranked = {
+        "captions": [*usual[:3], for_role, usual[3]],
+        "references": [for_role, *usual],
+        "predictions": [_matching(sample, _PREDICTION), for_role, *usual],
+    }
+    return next(filter(None, ranked[role]), [])
+
+
+def choose_columns(sample: Sample, options: CaptionOptions, role: Role) -> Columns:
     """By the options, else by the usual names, else by what the first rows hold."""
-    values = [
-        [nested(row[i]) for row in sample if row[i] not in (None, "", [])]
-        for i in range(len(names))
-    ]
-    firsts = [list(map(_first, column)) for column in values]
-    id_column, file_column = _image_columns(names, firsts, options)
-    split = _split_column(names, values, options)
-    free = [i for i in range(len(names)) if i not in (id_column, file_column, split)]
-    captions = _caption_columns(names, values, free, options, role)
+    firsts = {name: list(map(first_item, values)) for name, values in sample.items()}
+    id_column, file_column = _image_columns(firsts, options)
+    split = _split_column(sample, options)
+    free = {name: sample[name] for name in sample if name not in (id_column, file_column, split)}
+    if given := options.caption_column:
+        wanted = [given] if given in sample else given.split(",")
+        captions = list(dict.fromkeys(_named(sample, name, "caption_column") for name in wanted))
+    else:
+        captions = _caption_columns(free, role)
     if any(map(holds_objects, firsts[id_column])):
-        raise _refusal(f"{names[id_column]} holds objects, not names of images", "image_column")
-    for i in captions:
-        if 2 * sum(map(is_caption, values[i])) < len(values[i]):
-            raise _refusal(
-                f"{names[i]} holds objects, and a caption must be text", "caption_column"
-            )
+        raise _refusal(f"{id_column} holds objects, not names of images", "image_column")
+    for name in captions:
+        if 2 * sum(map(is_caption, sample[name])) < len(sample[name]):
+            raise _refusal(f"{name} holds objects, and a caption must be text", "caption_column")
 
-    notes, image = [], id_column if file_column is None else file_column
-    if any(isinstance(value, list) and len(value) > 1 for value in values[image]):
+    notes, image = [], file_column or id_column
+    if any(isinstance(value, list) and len(value) > 1 for value in sample[image]):
         notes.append(
-            f"took the first image of each list in {names[image]}; for another, set "
-            f"{option('image_column')} to {names[image]}[1]"
+            f"took the first image of each list in {image}; for another, set "
+            f"{option('image_column')} to {image}[1]"
         )
-    others = [i for i in free if i not in captions]
+    others = {name: values for name, values in free.items() if name not in captions}
     if not options.image_column and file_column is None:
-        passed = [i for i in _matching(names, _FILE) if i in others and _are_sentences(values[i])]
-        notes += [f"{names[i]} holds sentences, so {names[image]} names the images" for i in passed]
-    rivals = [i for i in others if mostly_prose(values[i]) or any(map(holds_objects, values[i]))]
-    rivals += [i for i in others if i not in rivals and is_for(names[i], role)]
-    return Columns(
-        id_column, file_column, captions, split, [] if options.caption_column else rivals, notes
-    )
+        skipped = [name for name in _matching(others, _FILE) if _are_sentences(others[name])]
+        notes += [f"{name} holds sentences, so {image} names the images" for name in skipped]
+    rivals = [
+        name
+        for name, values in others.items()
+        if mostly_prose(values) or any(map(holds_objects, values)) or is_for(name, role)
+    ]
+    return Columns(id_column, file_column, captions, split, [] if given else rivals, notes)
+
+
+def first_item(value: object) -> object:
+    return next(flatten(value), None)
 
 
 def holds_objects(value: object) -> bool:
@@ -141,18 +168,13 @@ def _are_sentences(values: Sequence[object]) -> bool:
     return 2 * sum(map(is_sentence, values)) > len(values)
 
 
-def _first(cell: object) -> object:
-    value = nested(cell)
-    return next(iter(value), None) if isinstance(value, list) else value
-
-
 def _is_prose(value: object) -> bool:
     if isinstance(value, dict):
         return is_caption(value) and any(
             isinstance(v, str) and _is_prose(v) for v in value.values()
         )
     if isinstance(value, list):
-        return any(not isinstance(item, list) and _is_prose(item) for item in value)
+        return any(map(_is_prose, value))
     if not isinstance(value, str) or is_image_name(value):
         return False
     # Chinese, Japanese and Thai put no spaces between words.
@@ -160,98 +182,81 @@ def _is_prose(value: object) -> bool:
     return spaced and 2 * sum(map(str.isalpha, value)) > len(value)
 
 
-def _matching(names: Sequence[str], pattern: re.Pattern[str]) -> list[int]:
-    return [i for i, name in enumerate(names) if pattern.fullmatch(plain(name))]
+def _matching(names: Iterable[str], pattern: re.Pattern[str]) -> list[str]:
+    return [name for name in names if pattern.fullmatch(plain(name))]
 
 
-def _named(names: Sequence[str], wanted: str, setting: str) -> int:
+def _named(sample: Sample, wanted: str, setting: str) -> str:
     # `image[1]` is a path, and must not be taken for the column `image_1`.
     for spell in (str.strip, str.casefold if "[" in wanted else plain):
-        if spell(wanted) and spell(wanted) in (spelt := [spell(name) for name in names]):
-            return spelt.index(spell(wanted))
-    if wanted.strip().isdecimal() and 1 <= int(wanted) <= len(names):
-        return int(wanted) - 1
-    raise ColumnError(f"{option(setting)} names '{wanted}', but the columns are {some(names, 20)}")
+        if found := [name for name in sample if spell(wanted) and spell(name) == spell(wanted)]:
+            return found[0]
+    if wanted.strip().isdecimal() and 1 <= int(wanted) <= len(sample):
+        return list(sample)[int(wanted) - 1]
+    raise ColumnError(f"{option(setting)} names '{wanted}', but the columns are {some(sample, 20)}")
 
 
 def _refusal(problem: str, setting: str) -> ColumnError:
     return ColumnError(f"{problem}; choose with {option(setting)}")
 
 
-def _undecided(what: str, names: Sequence[str], found: Sequence[int], setting: str) -> ColumnError:
+def _undecided(what: str, sample: Sample, found: Sequence[str], setting: str) -> ColumnError:
     if found:
-        return _refusal(f"the {what} could be in any of: {some(names[i] for i in found)}", setting)
-    return _refusal(f"no column seems to hold the {what}, among: {some(names, 20)}", setting)
+        return _refusal(f"the {what} could be in any of: {some(found)}", setting)
+    return _refusal(f"no column seems to hold the {what}, among: {some(sample, 20)}", setting)
 
 
-def _image_columns(
-    names: Sequence[str], values: Values, options: CaptionOptions
-) -> tuple[int, int | None]:
+def _image_columns(sample: Sample, options: CaptionOptions) -> tuple[str, str | None]:
+    """The columns of ids and of file names, which may be the same."""
     if options.image_column:
-        chosen = _named(names, options.image_column, "image_column")
-        return chosen, chosen if mostly_image_names(values[chosen]) else None
-    ids = [i for i in _matching(names, _ID) if values[i]]
-    ids.sort(key=lambda i: plain(names[i]) != "cocoid")
-    by_name = [i for i in _matching(names, _FILE) if values[i]]
-    by_content = [i for i in range(len(names)) if mostly_image_names(values[i])]
-    files = [i for i in by_content if i in by_name + ids] or by_content
+        chosen = _named(sample, options.image_column, "image_column")
+        return chosen, chosen if mostly_image_names(sample[chosen]) else None
+    filled = [name for name in sample if sample[name]]
+    ids = sorted(_matching(filled, _ID), key=lambda name: plain(name) != "cocoid")
+    by_name = _matching(filled, _FILE)
+    by_content = [name for name in filled if mostly_image_names(sample[name])]
+    files = [name for name in by_content if name in by_name + ids] or by_content
     if len(files) > 1:
         # A name beside its own path or address is one image; two different names are not.
-        last_parts = {
-            tuple(re.split(r"[\\/]", str(value))[-1] for value in values[i]) for i in files
-        }
+        last_parts = {tuple(re.split(r"[\\/]", str(v))[-1] for v in sample[name]) for name in files}
         if len(last_parts) > 1:
-            raise _undecided("images", names, files, "image_column")
-        files.sort(key=lambda i: -sum(len(str(v)) for v in values[i] if "://" not in str(v)))
+            raise _undecided("images", sample, files, "image_column")
+        files.sort(key=lambda name: -sum(len(str(v)) for v in sample[name] if "://" not in str(v)))
     if files:
         return (ids or files)[0], files[0]
-    words = [i for i in range(len(names)) if values[i] and not mostly_prose(values[i])]
-    unnamed = [i for i in words if not names_caption(names[i])] if len(names) == 2 else []
-    named = [by_name, _matching(names, _VAGUE_ID), _matching(names, _LAST_RESORT_ID)]
-    fitting = [[i for i in own if values[i] and not _are_sentences(values[i])] for own in named]
-    found = next(filter(None, [ids[:1], *fitting, unnamed]), [])
+    short = [name for name in filled if not _are_sentences(sample[name])]
+    named = [_matching(short, pattern) for pattern in (_FILE, _VAGUE_ID, _LAST_RESORT_ID)]
+    unnamed = [name for name in filled if not (mostly_prose(sample[name]) or names_caption(name))]
+    found = next(filter(None, [ids[:1], *named, unnamed if len(sample) == 2 else []]), [])
     if not found and by_name:
-        raise _refusal(f"{names[by_name[0]]} holds sentences, not names of images", "image_column")
+        raise _refusal(f"{by_name[0]} holds sentences, not names of images", "image_column")
     if len(found) != 1:
-        raise _undecided("images", names, found, "image_column")
+        raise _undecided("images", sample, found, "image_column")
     return found[0], None
 
 
-def _split_column(names: Sequence[str], values: Values, options: CaptionOptions) -> int | None:
-    if options.split_column:
-        ignored = options.split_column.lower() == "none"
-        return None if ignored else _named(names, options.split_column, "split_column")
-    if by_name := _matching(names, _SPLIT):
-        return by_name[0]
-    found = [
-        i
-        for i, column in enumerate(values)
-        if column and not names_caption(names[i]) and all(split_named(str(v)) for v in column)
+def _split_column(sample: Sample, options: CaptionOptions) -> str | None:
+    if given := options.split_column:
+        return None if given.lower() == "none" else _named(sample, given, "split_column")
+    found = _matching(sample, _SPLIT)[:1] or [
+        name
+        for name, values in sample.items()
+        # COCO's `filepath` holds train2014 and val2014, which are not Karpathy's splits.
+        if not (names_caption(name) or _FILE.fullmatch(plain(name)))
+        if values and all(split_named(str(value)) for value in values)
     ]
-    # COCO's `filepath` holds train2014 and val2014, which are folders and not Karpathy's splits.
-    found = [i for i in found if not _FILE.fullmatch(plain(names[i]))]
     if len(found) > 1:
-        raise _undecided("splits", names, found, "split_column")
+        raise _undecided("splits", sample, found, "split_column")
     return found[0] if found else None
 
 
-def _caption_columns(
-    names: Sequence[str], values: Values, free: Sequence[int], options: CaptionOptions, role: Role
-) -> list[int]:
-    if given := options.caption_column:
-        wanted = [given] if given in names else given.split(",")
-        return list(dict.fromkeys(_named(names, name, "caption_column") for name in wanted))
-    prose = [i for i in free if mostly_prose(values[i]) and not _FILE.fullmatch(plain(names[i]))]
-    best = best_named([names[i] for i in free], [names[i] for i in prose], role)
-    found = [i for i in free if names[i] in best]
-    if not found:
-        # With no name to go by, sentences that lie deeper have as good a claim.
-        deeper = [i for i in free if i not in prose and any(map(holds_objects, values[i]))]
-        found = prose + [i for i in deeper if names_caption(names[i])]
-    found = found or [i for i in free if names_caption(names[i])]
-    found = found or (list(free) if len(free) == 1 and names[free[0]].isdecimal() else [])
+def _caption_columns(sample: Sample, role: Role) -> list[str]:
+    named = [name for name in sample if names_caption(name)]
+    prose = [n for n in sample if mostly_prose(sample[n]) and not _FILE.fullmatch(plain(n))]
+    deeper = [name for name in named if name not in prose and any(map(holds_objects, sample[name]))]
+    headerless = [name for name in sample if name.isdecimal() and len(sample) == 1]
+    found = best_named(sample, role) or prose + deeper or named or headerless
     # caption_1 to caption_5 are one set, but `english` and `french` are not.
-    stems = {re.sub(r"\d", "", plain(names[i])) for i in found}
-    if len(stems) != 1:
-        raise _undecided("captions", names, found, "caption_column")
-    return sorted(found, key=lambda i: [int(n) for n in re.findall(r"\d{1,9}", names[i])])
+    if len({re.sub(r"\d", "", plain(name)) for name in found}) != 1:
+        raise _undecided("captions", sample, found, "caption_column")
+    return sorted(found, key=lambda name: [int(n) for n in re.findall(r"\d{1,9}", name)])

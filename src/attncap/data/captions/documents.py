@@ -1,22 +1,23 @@
 """The JSON formats: Karpathy's, COCO's, a mapping, and records in an array or on lines."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from attncap.config.data import CaptionFormat, CaptionOptions
 from attncap.data.captions.columns import (
+    Role,
     holds_objects,
+    is_for,
     mostly_image_names,
+    names_caption,
     names_image,
     split_named,
 )
-from attncap.data.captions.json_text import is_json, pairs_of, parse_json
-from attncap.data.captions.records import read_records
-from attncap.data.captions.roles import Role, is_for, names_caption
+from attncap.data.captions.json_text import pairs_of, parse_json
+from attncap.data.captions.records import read_pairs, read_records
 from attncap.data.captions.rows import (
-    BrokenRow,
     ReadError,
     Reading,
+    Record,
     Row,
     caption_texts,
     first_of,
@@ -24,45 +25,42 @@ from attncap.data.captions.rows import (
 )
 from attncap.util.text import some
 
-__all__ = ["is_json", "read_document"]
-
 _WRAPPERS = ("annotations", "data", "records", "captions", "predictions", "results", "images")
 _CHATS = ("conversations", "messages")
 
 
-def read_document(text: str, options: CaptionOptions, role: Role = "captions") -> Reading:
+def read_document(text: str, options: CaptionOptions, role: Role) -> Reading:
     values, lines, broken = parse_json(text)
     if len(values) > 1 or broken:
         if options.format not in (None, "records"):
             raise ReadError(f"the {options.format} format is one JSON object, which this is not")
-        reading = _records(values, [f"line {number}" for number in lines], options, role)
+        entries = [(f"line {n}", _as_record(v)) for n, v in zip(lines, values, strict=True)]
+        reading = read_records("records", entries, options, role)
         reading.broken += broken
         return reading
-    document = _own_part(values[0], role)
+    document = _part_for_role(values[0], role)
     kind = options.format or _find_format(document, options)
     if kind == "records":
         records = _unwrap(document)
-        records = [document] if records is None else records
-        return _records(records, [f"record {n + 1}" for n in range(len(records))], options, role)
+        records = list(map(_as_record, [document] if records is None else records))
+        return read_records(kind, _numbered("record", records), options, role)
     if not isinstance(document, dict):
         raise ReadError(f"the {kind} format is one JSON object, which this file is not")
-    if kind == "karpathy":
-        return _karpathy(document)
-    return (_coco if kind == "coco" else _mapping)(document, options, role)
+    return {"karpathy": _karpathy, "coco": _coco}.get(kind, _mapping)(document, options, role)
 
 
 def _is_records(value: Any) -> bool:
     return isinstance(value, list) and holds_objects(value)
 
 
-def _own_part(document: Any, role: Role) -> Any:
+def _part_for_role(document: Any, role: Role) -> Any:
     """Of {"references": ..., "predictions": ...}, the one that is wanted."""
     if not isinstance(document, dict) or len(document) > 20:
         return document
     if any(names_image(key) and not _is_records(value) for key, value in document.items()):
         return document  # one record, or columns
-    own = [value for key, value in document.items() if is_for(key, role)]
-    return own[0] if len(own) == 1 and holds_objects(own[0]) else document
+    parts = [value for key, value in document.items() if is_for(key, role)]
+    return parts[0] if len(parts) == 1 and holds_objects(parts[0]) else document
 
 
 def _find_format(document: Any, options: CaptionOptions) -> CaptionFormat:
@@ -102,7 +100,7 @@ def _unwrap(document: Any) -> list[Any] | None:
             raise ReadError(f"the columns {some(document)} differ in length")
         return [dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True)]
     # Beside a summary, as in {"overall": {...}, "imgToEval": {"7": {"image_id": 7, ...}}}.
-    found = [own for own in map(_members, document.values()) if _name_their_images(own)]
+    found = list(filter(_name_their_images, map(_members, document.values())))
     return found[0] if len(found) == 1 else None
 
 
@@ -111,58 +109,50 @@ def _members(value: Any) -> list[Any]:
 
 
 def _name_their_images(value: Any) -> bool:
-    """A bare `id` or `name` may be a caption's own."""
+    """Whether these are records with an image. A bare `id` or `name` may be the caption's."""
     keys = [key for key in value[0] if key not in ("id", "name")] if _is_records(value) else []
     return any(map(names_image, keys)) and any(map(names_caption, keys))
 
 
-def _objects(value: Any, what: str) -> list[dict[str, Any]]:
-    if not isinstance(value, list):
-        raise ReadError(f"{what} must be a list")
-    for number, item in enumerate(value, 1):
-        if not isinstance(item, dict):
-            raise ReadError(f"item {number} of {what} is not a JSON object")
-    return value
+def _as_record(value: Any) -> Any:
+    """A list is a row of a table that has no header."""
+    return {str(n): cell for n, cell in enumerate(value, 1)} if isinstance(value, list) else value
 
 
-def _records(
-    records: list[Any], places: Sequence[str], options: CaptionOptions, role: Role
-) -> Reading:
-    if records and all(isinstance(record, list) for record in records):
-        records = [{str(n): cell for n, cell in enumerate(record, 1)} for record in records]
-    kept = [n for n, record in enumerate(records) if isinstance(record, dict)]
-    reading = read_records([records[n] for n in kept], [places[n] for n in kept], options, role)
-    others = sorted(set(range(len(records))).difference(kept))
-    reading.broken += [f"{places[n]} is not a JSON object" for n in others]
+def _numbered(what: str, records: list[Any]) -> list[tuple[str, Any]]:
+    return [(f"{what} {number}", record) for number, record in enumerate(records, 1)]
+
+
+def _images(document: Record) -> list[tuple[str, Record]]:
+    images = document.get("images", [])
+    if not isinstance(images, list) or not all(isinstance(image, dict) for image in images):
+        raise ReadError("'images' must be a list of JSON objects")
+    return _numbered("image", images)
+
+
+def _karpathy(document: Record, options: CaptionOptions, role: Role) -> Reading:
+    images, tokens = _images(document), {}
+    for where, image in images:
+        image.setdefault("filename", image.get("file_name"))
+        if not isinstance(image.get("sentences"), list):
+            raise ReadError(f"{where} ({image['filename']}): 'sentences' must be a list")
+        tokens[where] = [_joined_tokens(sentence, where) for sentence in image["sentences"]]
+        for sentence, joined in zip(image["sentences"], tokens[where], strict=True):
+            if joined is not None:
+                sentence.setdefault("raw", joined)  # some copies keep only the tokens
+    reading = read_records(
+        "karpathy", images, options, role, image_column="filename", caption_column="sentences"
+    )
+    for row in reading.rows:
+        image, where = row.record, row.where
+        if row.file is None or reading.columns["image"] == ["filename"]:
+            folder = f"{identifier(image['filepath'], where)}/" if image.get("filepath") else ""
+            row.file = folder + identifier(image["filename"], where)
+        if not options.image_column and "cocoid" in image:
+            row.id = identifier(image["cocoid"], where)
+        if not options.caption_column and None not in tokens[where]:
+            row.tokenised = caption_texts(tokens[where], where)
     return reading
-
-
-def _karpathy(document: dict[str, Any]) -> Reading:
-    rows = []
-    for number, image in enumerate(_objects(document.get("images"), "'images'"), 1):
-        where = f"image {number}"
-        name = identifier(image.get("filename", image.get("file_name")), where)
-        file = f"{identifier(image['filepath'], where)}/{name}" if image.get("filepath") else name
-        sentences = image.get("sentences")
-        if not isinstance(sentences, list):
-            raise ReadError(f"{where} ({name}): 'sentences' must be a list")
-        tokens = [_joined_tokens(sentence, where) for sentence in sentences]
-        # Some copies keep the tokens alone.
-        written = [
-            joined if joined is not None and "raw" not in sentence else sentence
-            for sentence, joined in zip(sentences, tokens, strict=True)
-        ]
-        rows.append(
-            Row(
-                where,
-                identifier(image["cocoid"], where) if "cocoid" in image else name,
-                file,
-                caption_texts(written, where),
-                None if image.get("split") is None else str(image["split"]),
-                None if None in tokens else caption_texts(tokens, where),
-            )
-        )
-    return Reading("karpathy", rows)
 
 
 def _joined_tokens(sentence: Any, where: str) -> str | None:
@@ -175,56 +165,55 @@ def _joined_tokens(sentence: Any, where: str) -> str | None:
         raise ReadError(f"{where}: 'tokens' must be a list of words") from None
 
 
-def _coco(document: dict[str, Any], options: CaptionOptions, role: Role) -> Reading:
+def _coco(document: Record, options: CaptionOptions, role: Role) -> Reading:
     rows: dict[str, Row] = {}
-    for number, image in enumerate(_objects(document.get("images", []), "'images'"), 1):
-        where = f"image {number}"
+    for where, image in _images(document):
         key = first_of(image, ("file_name", "filename"))
         file = identifier(image[key], where) if key else None
         split = None if image.get("split") is None else str(image["split"])
-        row = Row(where, identifier(image.get("id"), where), file, [], split)
+        row = Row(where, identifier(image.get("id"), where), file, [], split, image)
         if rows.setdefault(row.id, row).file != file:
             raise ReadError(f"{where}: the id {row.id} is both {rows[row.id].file} and {file}")
-    notes, listed = document.get("annotations"), bool(rows)
-    if not isinstance(notes, list):
+    annotations = document.get("annotations")
+    if not isinstance(annotations, list):
         raise ReadError("'annotations' must be a list")
-    if _is_records(notes) and "bbox" in notes[0] and not any(map(names_caption, notes[0])):
+    keys = annotations[0] if _is_records(annotations) else ()
+    if "bbox" in keys and not any(map(names_caption, keys)):
         raise ReadError("the key 'caption' is missing; this looks like COCO's instances file")
-    own = options.model_copy(update={"image_column": "image_id", "split_column": "none"})
-    reading = _records(notes, [f"annotation {n + 1}" for n in range(len(notes))], own, role)
-    for note in reading.rows:
-        if note.id in rows or not listed:
-            rows.setdefault(note.id, Row(note.where, note.id, None, [])).captions += note.captions
-        else:
-            cause = f"its image {note.id} is not among the file's 'images'"
-            reading.broken.append(f"{note.where}: {cause}")
-    reading.format, reading.rows = "coco", list(rows.values())
+    entries = _numbered("annotation", annotations)
+    if options.image_column or (options.split_column or "none").lower() != "none":
+        # The option may name a key of the image, so each annotation gets its image's keys.
+        for where, record in entries:
+            if isinstance(record, dict) and record.get("image_id") is not None:
+                found = rows.get(identifier(record["image_id"], where))
+                record.update((found.record if found else {}) | record)
+        return read_records("coco", entries, options, role)
+    reading = read_records(
+        "coco", entries, options, role, image_column="image_id", split_column="none"
+    )
+    if rows:
+        for row in reading.rows:
+            if row.id in rows:
+                rows[row.id].captions += row.captions
+            else:
+                cause = f"its image {row.id} is not among the file's 'images'"
+                reading.broken.append(f"{row.where}: {cause}")
+        reading.rows = list(rows.values())
     return reading
 
 
-def _mapping(document: dict[str, Any], options: CaptionOptions, role: Role) -> Reading:
-    entries = [
-        (key, item, f"key '{key[:80]}'")
+def _mapping(document: Record, options: CaptionOptions, role: Role) -> Reading:
+    pairs = [
+        (f"key '{key[:80]}'", key, item)
         for key, value in pairs_of(document)
         for item in (value if _is_records(value) else [value])
     ]
-    if 2 * sum(isinstance(item, dict) for _, item, _ in entries) > len(entries):
-        records = [
-            (item if isinstance(item, dict) else {"caption": item}) | {"key": key}
-            for key, item, _ in entries
+    if 2 * sum(isinstance(item, dict) for *_, item in pairs) > len(pairs):
+        entries = [
+            (where, (item if isinstance(item, dict) else {"caption": item}) | {"key": key})
+            for where, key, item in pairs
         ]
-        keyed = options.model_copy(update={"image_column": options.image_column or "key"})
-        reading = read_records(records, [where for *_, where in entries], keyed, role)
-        reading.format = "mapping"
-        return reading
-    if mostly_image_names([item for _, item, _ in entries]):
+        return read_records("mapping", entries, options, role, image_column="key")
+    if mostly_image_names([item for *_, item in pairs]):
         raise ReadError("its values are names of images; the images must be the keys")
-    reading = Reading("mapping", [])
-    for key, item, where in entries:
-        try:
-            reading.rows.append(
-                Row(where, identifier(key, where), None, caption_texts(item, where))
-            )
-        except BrokenRow as error:
-            reading.broken.append(str(error))
-    return reading
+    return read_pairs("mapping", pairs, options, role)

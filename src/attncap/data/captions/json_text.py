@@ -1,15 +1,14 @@
-"""Parsing JSON and JSON Lines, so that a repeated key is kept and a fault is placed."""
+"""Parsing JSON and JSON Lines, keeping repeated keys and naming the line of an error."""
 
 import json
 import re
 from collections.abc import Iterable
 from typing import Any
 
-from attncap.data.captions.rows import TOO_DEEP, ReadError, check_depth
+from attncap.data.captions.rows import SAMPLE_ROWS, TOO_DEEP, ReadError, check_depth
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _RECORD_LINE = re.compile(r'\{\s*".*\}\s*')
-_LINES_JUDGED = 200
 
 
 class _Repeats(dict[str, Any]):
@@ -21,7 +20,7 @@ class _Repeats(dict[str, Any]):
 
 
 def is_json(text: str) -> bool:
-    """Judged by content, and so that a title such as `[Draft]` is still a table's."""
+    """Whether the text begins as JSON. A table's title such as `[Draft]` does not."""
     return _is_json_lines(text) or bool(
         re.match(r'\s*(?://.*+\s*+)*+(\{\s*(["\'{}/]|\Z)|\[\s*([\[\]{"\'/]|\Z))', text)
     )
@@ -29,7 +28,7 @@ def is_json(text: str) -> bool:
 
 def _is_json_lines(text: str) -> bool:
     """In one document, lines like these would be indented or end in commas."""
-    lines = [line for line in text.split("\n", _LINES_JUDGED)[:_LINES_JUDGED] if line.strip()]
+    lines = [line for line in text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
     return 2 * sum(bool(_RECORD_LINE.fullmatch(line)) for line in lines) >= max(len(lines), 1)
 
 
@@ -49,9 +48,9 @@ def parse_json(text: str) -> tuple[list[Any], list[int], list[str]]:
     lines, broken = [], []
     for number, line in rows:
         try:
-            own, _ = _values(line, number)
-            values += own
-            lines += [number] * len(own)
+            found, _ = _values(line, number)
+            values += found
+            lines += [number] * len(found)
         except ReadError as error:
             broken.append(str(error))
     return values, lines, broken

@@ -1,25 +1,92 @@
-"""Finding the table in a text file: its separator, its header and its width."""
+"""Finding the table in a text file: its cells, its separator, its header and its width.
+
+The csv module will not do: it drops the quotes from `"Stop" on a sign`, lets one stray quote
+swallow the lines below it, and loses the raw text that a caption with unquoted commas needs.
+"""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 
 from attncap.config.data import SEPARATORS, CaptionOptions
-from attncap.data.captions.cells import Line, split_lines
-from attncap.data.captions.columns import (
+from attncap.data.captions.columns import mostly_image_names, names_caption, names_image, plain
+from attncap.data.captions.rows import (
     SAMPLE_ROWS,
-    mostly_image_names,
-    names_image,
+    ReadError,
+    is_address,
+    is_image_name,
+    nested,
+    option,
 )
-from attncap.data.captions.roles import names_caption, plain
-from attncap.data.captions.rows import ReadError, is_address, is_image_name, nested, option
 
 _LINES_ABOVE_HEADER = 30
 _SAMPLE_CHARACTERS = 200_000
 
 
+@dataclass(slots=True)
+class Line:
+    number: int
+    cells: list[str]  # without quotes or surrounding spaces
+    raw: list[str]  # as in the file
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def blank_at_end(self) -> int:
+        return next((i for i, cell in enumerate(reversed(self.cells)) if cell), len(self.cells))
+
+
+def split_lines(text: str, separator: str) -> Iterator[Line]:
+    """The rows that hold anything. A quote counts only if it encloses a whole cell."""
+    mark = re.escape(separator)
+    gap = "" if separator == " " else " *+"
+    end = rf"{gap}(?={mark}|\n|\Z)"
+    quoted = re.compile(rf'{gap}"((?:[^"]++|"")*+)"{end}|{gap}"((?:[^"\\\n]++|\\.)*+)"{end}')
+    bare = re.compile(rf"[^{mark}\n]*")
+    position, number = 0, 1
+    while position < len(text):
+        line = Line(number, [], [])
+        while True:
+            match = quoted.match(text, position)
+            if match is None or _swallows_a_row(match[0], separator, line.cells):
+                match = bare.match(text, position)
+                assert match is not None
+                cell = match[0]
+            elif match[1] is not None:
+                cell = match[1].replace('""', '"')
+            else:
+                cell = re.sub(r'\\(["\\])', r"\1", match[2])
+            line.cells.append(cell.strip())
+            line.raw.append(match[0])
+            number += match[0].count("\n")
+            position = match.end() + 1
+            if not text.startswith(separator, match.end()):
+                break
+        number += 1
+        if line.filled:
+            yield line
+
+
+def _swallows_a_row(quoted: str, separator: str, cells_before: list[str]) -> bool:
+    """Whether two stray quotes on different rows only look like one cell with line breaks."""
+    numbered = bool(cells_before) and cells_before[0].isdecimal()
+    first, *rest = quoted.split("\n")
+    if rest and any(map(is_address, first.split(separator)[1:])):
+        return True
+    for line in rest:
+        cells = line.split(separator)
+        if len(cells) > 1 and (
+            any(map(is_image_name, cells)) or (numbered and cells[0].isdecimal())
+        ):
+            return True
+    return False
+
+
 def find_separator(text: str, options: CaptionOptions) -> str:
-    """The one that gives a header, or else that sets images' names apart on most rows."""
+    """The separator that gives a header, or else an image's name on most rows."""
     scores = {}
     for separator in SEPARATORS.values():
         lines = list(islice(split_lines(text[:_SAMPLE_CHARACTERS], separator), SAMPLE_ROWS))
@@ -92,7 +159,7 @@ def find_header(lines: list[Line], options: CaptionOptions) -> tuple[Line | None
         first += any(names_image(c) or names_caption(c) for c in top[first].cells) if top else 0
     while 0 < first < len(top) and _has_address(top[first - 1]) and _has_address(top[first]):
         first -= 1  # not every address ends in .jpg
-    # Names that we do not know are a header if there are enough of them, and otherwise a title.
+    # A line of unknown names is the header if it is as wide as the rows, and otherwise a title.
     body = lines[first:]
     narrowest = min((_width(line) for line in body if line.filled > 1), default=2)
     return (lines[first - 1] if first and _width(lines[first - 1]) >= narrowest else None), body
@@ -103,7 +170,7 @@ def _has_address(line: Line) -> bool:
 
 
 def _width(line: Line) -> int:
-    """Its cells, less blanks at the end and pieces that a caption's own `, ` cut off."""
+    """The number of cells, not counting blanks at the end or pieces cut off by `, `."""
     raw = line.raw[: len(line.raw) - line.blank_at_end]
     cut_off = [piece.startswith(" ") for piece in raw[1:]]
     return len(raw) if all(cut_off) else len(raw) - sum(cut_off)
@@ -114,7 +181,11 @@ def column_names(header: Line | None, body: Sequence[Line], separator: str) -> l
         names = header.cells[: len(header.cells) - header.blank_at_end]
         if _has_row_names(names, body[:SAMPLE_ROWS]):
             names = ["", *names]
-        return [name or f"({number})" for number, name in enumerate(names, 1)]
+        # A record needs a different name for each column.
+        return [
+            name if name and name not in names[: number - 1] else f"{name} ({number})".strip()
+            for number, name in enumerate(names, 1)
+        ]
     widths = {_width(line) for line in body if line.filled > 1}
     if separator == " " or not widths:
         return ["1", "2"]

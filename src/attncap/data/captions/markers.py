@@ -14,7 +14,7 @@ _PAIR = re.compile(r"([bs]os|start)\s+(.*\S)\s+(eos|end)", re.IGNORECASE | re.DO
 
 
 def remove_markers(rows: Sequence[Row]) -> list[str]:
-    """Strip them if most captions have one, as a caption cut short has no end. Gives any note."""
+    """Strip markers if most captions have one (a truncated one has no end), and return a note."""
     texts = [text for row in rows for text in row.captions if text]
     sample = texts[:: len(texts) // 1000 + 1]
     if len(texts) > 1 and all(map(_PAIR.fullmatch, texts)):

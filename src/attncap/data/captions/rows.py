@@ -5,7 +5,7 @@ import json
 import re
 import reprlib
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,9 @@ from attncap.config.data import IMAGE_SUFFIXES, CaptionFormat
 MAX_CAPTION_CHARACTERS = 10_000
 MAX_JSON_DEPTH = 64
 TOO_DEEP = f"nested deeper than the limit of {MAX_JSON_DEPTH} levels"
-FLAGS = ("is_rejected", "is_precanned")  # VizWiz's
+SAMPLE_ROWS = 200
+
+Record = dict[str, Any]
 
 _NUMBERED = re.compile(r"(?:#\w+)?#\d+$")  # Flickr's 1000268201.jpg#0, or with a tag, #enc#0
 _WHOLE_NUMBER = re.compile(r"(\d+)\.0")
@@ -30,11 +32,11 @@ class ReadError(Exception):
 
 
 class BrokenRow(ReadError):
-    """One that need cost no more than its row."""
+    """A malformed row, skipped with a warning."""
 
 
 class ColumnError(ReadError):
-    """No column will do as it stands, though something nested in one may."""
+    """No column fits, though a path into a nested value may."""
 
 
 @dataclass(slots=True)
@@ -44,6 +46,7 @@ class Row:
     file: str | None
     captions: list[str]
     split: str | None = None
+    record: Record = field(default_factory=dict)  # as the file has it
     tokenised: list[str] | None = None
 
 
@@ -55,18 +58,11 @@ class Reading:
     columns: dict[str, list[str]] = field(default_factory=dict)  # by role: image, caption, split
     notes: list[str] = field(default_factory=list)
     broken: list[str] = field(default_factory=list)  # the place and cause of each row left out
-    flagged: int = 0
     rivals: list[str] = field(default_factory=list)  # columns that might be the captions instead
-
-    def add(self, row: Row, record: Mapping[str, object]) -> None:
-        if any(str(record[flag]).lower() in ("true", "1") for flag in FLAGS if flag in record):
-            self.flagged += len(row.captions)
-            row.captions = []
-        self.rows.append(row)
 
 
 def option(name: str) -> str:
-    """How a user sets a reading option, wherever they are."""
+    """A reading option's names on the command line and in a config."""
     return f"--{name.replace('_', '-')} (dataset.{name} in a config)"
 
 
@@ -94,17 +90,23 @@ def identifier(value: object, where: str) -> str:
 
 def caption_texts(value: object, where: str) -> list[str]:
     """The captions in a text, an object or a list of either. A null is an empty caption."""
-    value = nested(value)
-    return [_caption(item, where) for item in (value if isinstance(value, list) else [value])]
+    return [_caption(item, where) for item in flatten(nested(value))]
+
+
+def flatten(value: object) -> Iterator[Any]:
+    if isinstance(value, list):
+        for item in value:
+            yield from flatten(item)
+    else:
+        yield value
 
 
 def is_caption(value: object) -> bool:
-    """Whether `caption_texts` could find nothing but captions in any object here."""
-    objects = [v for v in (value if isinstance(value, list) else [value]) if isinstance(v, dict)]
-    return all(_caption_key(own) for own in objects)
+    """Whether every object in the value has a key for its caption."""
+    return all(_caption_key(item) for item in flatten(value) if isinstance(item, dict))
 
 
-def first_of(record: dict[str, object], keys: Sequence[str]) -> str | None:
+def first_of(record: Record, keys: Iterable[str]) -> str | None:
     return next((key for key in keys if key in record), None)
 
 
@@ -144,7 +146,7 @@ def _python_list(cell: str) -> list[str]:
     return [ast.literal_eval(text) for text in re.findall(item, cell)]
 
 
-def _caption_key(record: dict[str, object]) -> str | None:
+def _caption_key(record: Record) -> str | None:
     return first_of(record, ("raw", "caption", "text"))
 
 

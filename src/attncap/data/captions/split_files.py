@@ -52,7 +52,7 @@ def from_flickr_lists(captions: Path, ids: Sequence[str]) -> list[Listed]:
 
 
 def from_lists(captions: Path, images: Sequence[Sequence[str]], wanted: bool) -> list[Listed]:
-    """Those that name any of `images`, each of which is given by all its names."""
+    """The lists that name any of `images`. Each image is given by all its names."""
     found, known = [], None
     for path, split in split_lists(captions).items():
         try:
@@ -62,11 +62,11 @@ def from_lists(captions: Path, images: Sequence[Sequence[str]], wanted: bool) ->
         except (InputError, ReadError):
             if wanted:
                 raise
-            continue  # nobody asked for this file
+            continue  # only a requested list must be readable
         known = known or ImageNames(images)
         matches = {name: known.find(name) for name in names}
-        if positions := [own[0] for own in matches.values() if len(own) == 1]:
-            unknown = [n for n, own in matches.items() if len(own) != 1 and not names_image(n)]
+        if positions := [fits[0] for fits in matches.values() if len(fits) == 1]:
+            unknown = [n for n in matches if len(matches[n]) != 1 and not names_image(n)]
             found.append(Listed(path.name, split, positions, unknown))
     return found
 
@@ -78,10 +78,10 @@ def from_folders(names: Sequence[str], folder: Path | None) -> list[Listed]:
         files = list_files(folder, IMAGE_SUFFIXES)
         known = ImageNames([file] for file in files)
         for position, name in enumerate(names):
-            if not places[position] and len(own := known.find(name)) == 1:
-                places[position] = _split_folder(files[own[0]])
+            if not places[position] and len(fits := known.find(name)) == 1:
+                places[position] = _split_folder(files[fits[0]])
     return [
-        Listed(f"{place}/", split, [n for n, own in enumerate(places) if own == place], [])
+        Listed(f"{place}/", split, [n for n in range(len(names)) if places[n] == place], [])
         for place in sorted(set(places))
         if (split := split_named(place))
     ]
