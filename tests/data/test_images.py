@@ -1,5 +1,6 @@
 import io
 import struct
+import sys
 import zlib
 
 import numpy as np
@@ -8,7 +9,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from attncap.data.image_files import find_images
-from attncap.data.images import check_image, load_image
+from attncap.data.images import as_shown, check_image, load_image
+from attncap.data.photos import open_photo
 from attncap.errors import InputError
 
 
@@ -98,6 +100,40 @@ def test_a_phones_heic_is_found_and_stands_upright(tmp_path):
     path.write_bytes(path.read_bytes()[:-60])
     with pytest.raises(InputError, match="IMG_1"):
         check_image(path)
+
+
+def test_only_a_heic_needs_its_extra(tmp_path, monkeypatch):
+    pillow_heif.from_pillow(noise()).save(heic := tmp_path / "misnamed.jpg")
+    assert open_photo(heic.read_bytes()).size == (64, 48)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    assert load_image(saved(tmp_path, noise(), "a.jpg")).size == (64, 48)
+    with pytest.raises(InputError, match=r"misnamed\.jpg: .*pip install pillow-heif"):
+        load_image(heic)
+
+
+def grey_tiff(order, bits, min_is_white):
+    """Two pixels, stored as a fifth of the range and as all of it. Pillow cannot write these."""
+    top = 2**bits - 1
+    if bits == 12:
+        pixels = (top // 5 << 12 | top).to_bytes(3, "big")
+    else:
+        pixels = struct.pack(order + ("2B" if bits == 8 else "2H"), top // 5, top)
+    tags = {256: 2, 257: 1, 258: bits, 259: 1, 262: int(not min_is_white), 273: 8, 279: len(pixels)}
+    entries = b"".join(struct.pack(f"{order}HHIH2x", tag, 3, 1, tags[tag]) for tag in tags)
+    header = struct.pack(f"{order}2sHI4s", b"II" if order == "<" else b"MM", 42, 12, pixels)
+    return header + struct.pack(f"{order}H", len(tags)) + entries + bytes(4)
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize(("min_is_white", "levels"), [(False, [51, 255]), (True, [204, 0])])
+def test_a_grey_tiff_follows_its_depth_and_its_polarity(
+    tmp_path, order, bits, min_is_white, levels
+):
+    (path := tmp_path / "scan.tif").write_bytes(grey_tiff(order, bits, min_is_white))
+    with Image.open(path) as opened:
+        for image in (load_image(path), as_shown(opened, "scan")):
+            assert np.asarray(image)[0, :, 0].tolist() == levels
 
 
 def test_data_after_the_end_of_a_jpeg_is_harmless(tmp_path):

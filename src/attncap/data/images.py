@@ -2,15 +2,15 @@
 
 import io
 import os
+import re
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, TiffImagePlugin, UnidentifiedImageError
 
 from attncap.errors import InputError
 
@@ -18,7 +18,7 @@ MAX_PIXELS = 150_000_000
 MAX_SIDE = 65_535
 
 # Pillow knows more, but some of the rest run other programs on the file.
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM", "JPEG2000")
 # These decoders hold several copies of the picture, or are slow.
 _LOWER_LIMITS = {
     "progressive JPEG": 100_000_000,
@@ -27,6 +27,7 @@ _LOWER_LIMITS = {
     "WEBP": 40_000_000,
     "JPEG2000": 16_000_000,
 }
+_HEIF_HEADER = re.compile(rb"(?s).{4}ftyp(he[iv][cxms]|mif1|msf1)")
 _END_OF_JPEG = b"\xff\xd9"
 _STRIP_PIXELS = 4_000_000
 
@@ -37,6 +38,14 @@ _share_freed = threading.Condition()
 
 # MAX_PIXELS takes the place of Pillow's warning.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+# Pillow can decode these grey TIFFs, but its table lacks them. `_in_eight_bits` does the inversion.
+for _order, _photometric, _bits, _modes in [
+    (b"MM", 0, 16, ("I;16B", "I;16B")),
+    (b"II", 0, 12, ("I;16", "I;12")),
+    (b"MM", 0, 12, ("I;16", "I;12")),
+    (b"MM", 1, 12, ("I;16", "I;12")),
+]:
+    TiffImagePlugin.OPEN_INFO.setdefault((_order, _photometric, (1,), 1, (_bits,), ()), _modes)
 
 
 def load_image(path: Path) -> Image.Image:
@@ -52,7 +61,7 @@ def use_image(path: Path, work: Callable[[Image.Image], _Result]) -> _Result:
             image.load()
             with suppress(Exception):  # a viewer shows the picture whatever is wrong with its EXIF
                 ImageOps.exif_transpose(image, in_place=True)
-            rgb = _to_rgb(image)
+            rgb = _to_rgb(image, getattr(image, "tag_v2", {}))
         del image  # frees the decoder's buffers
         return work(rgb)
 
@@ -82,13 +91,28 @@ def check_image(path: Path, quick: bool = False) -> None:
             image.close()
 
 
-@cache
-def _formats() -> list[str]:
-    from pillow_heif import register_heif_opener
-
+def _identify(path: Path) -> Image.Image:
     Image.init()
+    try:
+        return Image.open(path, formats=[name for name in _FORMATS if name in Image.OPEN])
+    except UnidentifiedImageError:
+        if not _HEIF_HEADER.match(_first_bytes(path)):
+            raise
+    try:
+        from pillow_heif import register_heif_opener
+    except ImportError:
+        raise InputError(
+            f"{path}: a HEIC photo needs attncap's `heif` extra: pip install pillow-heif"
+        ) from None
     register_heif_opener()
-    return [name for name in _FORMATS if name in Image.OPEN]
+    return Image.open(path, formats=["HEIF"])
+
+
+def _first_bytes(path: Path) -> bytes:
+    if isinstance(path, io.BytesIO):
+        return path.getvalue()[:12]
+    with Path(path).open("rb") as file:
+        return file.read(12)
 
 
 def _most_pixels(image: Image.Image) -> int:
@@ -113,7 +137,7 @@ def _room_for(image: Image.Image) -> Iterator[None]:
 @contextmanager
 def _open(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=_formats()) as image:
+        with _identify(path) as image:
             if image.width * image.height > (limit := _most_pixels(image)):
                 advice = " for its format; save it as PNG" if limit < MAX_PIXELS else ""
                 raise InputError(f"{path}: larger than the limit of {limit:,} pixels{advice}")
@@ -127,19 +151,18 @@ def _open(path: Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: larger than the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
-        is_empty = not isinstance(path, io.BytesIO) and not Path(path).stat().st_size
-        cause = "an empty file" if is_empty else "not an image in a known format"
+        cause = "not an image in a known format" if _first_bytes(path) else "an empty file"
         raise InputError(f"{path}: {cause}") from error
     except Exception as error:  # decoders raise almost anything on damaged data
         cause = getattr(error, "strerror", None) or f"damaged or cut short ({error})"
         raise InputError(f"{path}: {cause}") from error
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _to_rgb(image: Image.Image, tiff_tags: Mapping[int, Any]) -> Image.Image:
     """A new picture, without the EXIF that a library further on would apply again."""
     parts: Iterator[Image.Image] = strips(image)
     if image.mode.startswith(("I", "F")):
-        parts = _in_eight_bits(image)
+        parts = _in_eight_bits(image, tiff_tags)
     elif image.mode == "CMYK" and image.info.get("icc_profile"):
         parts = map(_through_profile, parts)
     rgb, top = Image.new("RGB", image.size, None), 0
@@ -152,7 +175,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return rgb
 
 
-def _in_eight_bits(image: Image.Image) -> Iterator[Image.Image]:
+def _in_eight_bits(image: Image.Image, tiff_tags: Mapping[int, Any]) -> Iterator[Image.Image]:
     # Pillow's own conversion clips at 255, which turns a 16-bit picture white.
     import numpy as np
 
@@ -160,10 +183,14 @@ def _in_eight_bits(image: Image.Image) -> Iterator[Image.Image]:
         return (np.nan_to_num(np.asarray(strip, dtype=np.float32)) for strip in strips(image))
 
     peak = max(float(strip.max()) for strip in values())
-    ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+    deepest = 4095 if tiff_tags.get(TiffImagePlugin.BITSPERSAMPLE) == (12,) else 65535
+    ranges = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (deepest,))
     white = next((limit for limit in ranges if peak <= limit), peak)
+    # Pillow inverts these only up to eight bits.
+    is_min_white = tiff_tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
     for strip in values():
-        yield Image.fromarray((strip * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        levels = (strip * (255 / white)).round().clip(0, 255).astype(np.uint8)
+        yield Image.fromarray(255 - levels if is_min_white else levels)
 
 
 def _through_profile(image: Image.Image) -> Image.Image:
@@ -183,9 +210,10 @@ def as_shown(image: Image.Image, name: str) -> Image.Image:
         raise InputError(f"{name}: it has no pixels")
     try:
         image.load()
+        tiff_tags = getattr(image, "tag_v2", {})  # a turned copy has none
         if image.format:
             with suppress(Exception):
                 image = ImageOps.exif_transpose(image)
-        return image if image.mode == "RGB" and not image.info else _to_rgb(image)
+        return image if image.mode == "RGB" and not image.info else _to_rgb(image, tiff_tags)
     except Exception as error:
         raise InputError(f"{name}: closed, damaged or cut short ({error})") from error
