@@ -14,6 +14,7 @@ from attncap.cli import score
 from attncap.config.data import CaptionOptions, DatasetSettings
 from attncap.data.captions import read_captions, read_predictions
 from attncap.data.dataset import Dataset
+from attncap.data.image_files import find_images
 from attncap.errors import InputError
 from attncap.stages.data import prepare
 
@@ -401,3 +402,145 @@ def test_karpathys_tokens_belong_only_to_his_captions(file):
 def test_two_columns_of_one_name_are_both_read(file):
     read = read_captions(file("image,caption,caption\na.jpg,A dog,A wet dog"))
     assert read.captions == {"a.jpg": ["A dog", "A wet dog"]}
+
+
+BOTH = {name: [TRUE[name], f"{SAID[name]} in the sun"] for name in TRUE}
+
+
+@pytest.mark.parametrize("save", [csv, lines, parquet])
+def test_lists_of_words_are_captions(file, save):
+    rows = [{"image": n, "caption": text.split()} for n in BOTH for text in BOTH[n]]
+    assert read_captions(file(save(rows))).captions == BOTH
+    rows = [{"image": n, "caption": [text.split() for text in BOTH[n]]} for n in BOTH]
+    assert read_captions(file(save(rows))).captions == BOTH
+    rows = each(lambda n, t, s: {"image": n, "prediction": s.split()})
+    assert dict(read_predictions(file(save(rows)))) == SAID
+
+
+def test_so_are_they_behind_a_path_and_in_python(file):
+    images = [{"filename": n, "sentences": [{"tokens": t.split()} for t in BOTH[n]]} for n in BOTH]
+    for options in (None, CaptionOptions(caption_column="sentences[].tokens")):
+        assert read_captions(file({"images": images}), options).captions == BOTH
+    true = {name: [text.split() for text in BOTH[name]] for name in BOTH}
+    said = {name: text.split() for name, text in SAID.items()}
+    assert attncap.score(true, said, True) == attncap.score(BOTH, SAID, True)
+
+
+def test_equal_lists_of_single_words_need_an_option(file):
+    words = {"a.jpg": ["dog", "puppy", "hound"], "b.jpg": ["cat", "kitten", "tabby"]}
+    path = file(words)
+    with pytest.raises(InputError, match=r"join\(' ', COLUMN\).*--caption-separator"):
+        read_captions(path)
+    assert read_captions(path, CaptionOptions(caption_separator="none")).captions == words
+    joined = read_captions(path, CaptionOptions(caption_column="join(' ', caption)"))
+    assert joined.captions == {"a.jpg": ["dog puppy hound"], "b.jpg": ["cat kitten tabby"]}
+
+
+@pytest.mark.parametrize("save", [csv, lines])
+@pytest.mark.parametrize("mark", ["&&", " ||| ", "|", " <sep> "])
+def test_joined_references_are_split_but_predictions_are_not(file, save, mark):
+    path = file(save([{"image": n, "caption": mark.join(BOTH[n])} for n in BOTH]))
+    assert read_captions(path).captions == BOTH
+    assert dict(read_predictions(path)) == {n: mark.join(BOTH[n]) for n in BOTH}
+
+
+@pytest.mark.parametrize(("mark", "name"), [("; ", "semicolon"), ("\n", "newline")])
+def test_a_mark_that_one_caption_may_hold_needs_the_option(file, mark, name):
+    path = file({n: mark.join(BOTH[n]) for n in BOTH})
+    with pytest.raises(InputError, match=rf"--caption-separator .* to {name}, or to none"):
+        read_captions(path)
+    assert read_captions(path, CaptionOptions(caption_separator=name)).captions == BOTH
+    whole = {n: [mark.join(BOTH[n])] for n in BOTH}
+    assert read_captions(path, CaptionOptions(caption_separator="none")).captions == whole
+    assert read_captions(file(whole)).captions == whole
+
+
+def test_a_mark_in_a_few_captions_splits_none(file):
+    texts = TRUE | {"d.jpg": "A sign says left && another says right"}
+    assert read_captions(file(texts)).captions == {name: [texts[name]] for name in texts}
+
+
+@pytest.mark.parametrize("save", [csv, lines, lambda rows: {"images": [], "annotations": rows}])
+def test_a_repeated_set_of_references_counts_once_but_equal_captions_stay(file, save):
+    rows = [{"image_id": n, "references": BOTH[n][::step]} for n in BOTH for step in (1, -1)]
+    assert read_captions(file(save(rows))).captions == BOTH
+    rows = each(lambda n, t, s: {"image_id": n, "caption": t}) * 2
+    assert read_captions(file(save(rows))).captions == {n: [TRUE[n]] * 2 for n in TRUE}
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<think>Is it a dog?\nPerhaps.</think>\n\n{}",
+        "Let me look.</think> <answer>{}</answer>",
+        "{}<|im_end|>",
+        "<|im_start|>user\nDescribe it.<|im_end|>\n<|im_start|>assistant\n{}<|im_end|>",
+        "<|start_header_id|>assistant<|end_header_id|>\n\n{}<|eot_id|>",
+        "<start_of_turn>user\nDescribe it.<end_of_turn>\n<start_of_turn>model\n{}<end_of_turn>",
+        "<s>[INST] <image>\nDescribe it. [/INST] {}</s>",
+        "USER: <image>\nDescribe it. ASSISTANT: {}",
+        "system\nBe brief.\nuser\nDescribe it.\nassistant\n{}",
+        "Question: what is this? Answer: {}",
+    ],
+)
+def test_only_a_chats_answer_is_its_caption(file, caplog, form):
+    assert dict(read_predictions(file({n: form.format(SAID[n]) for n in SAID}))) == SAID
+    assert "removed chat markup" in caplog.text
+
+
+def test_a_tag_counts_in_one_caption_but_a_speakers_name_does_not(file):
+    said = SAID | {"d.jpg": "Assistant: a word on a door"}
+    odd = {"a.jpg": f"<think>Hm.</think>{SAID['a.jpg']}", "b.jpg": "<think>Cut off before"}
+    assert dict(read_predictions(file(said | odd))) == said | {"b.jpg": ""}
+
+
+@pytest.mark.parametrize("save", [csv, lines])
+@pytest.mark.parametrize(
+    ("asked", "answered"),
+    [("text", "response"), ("text", "completion"), ("prompt", "text"), ("question", "answer")],
+)
+def test_the_answer_is_scored_and_not_the_prompt(file, save, asked, answered):
+    path = file(save(each(lambda n, t, s: {"image": n, asked: "Say what is here", answered: s})))
+    assert dict(read_predictions(path)) == SAID
+
+
+@pytest.mark.parametrize(
+    ("role", "other"),
+    [
+        ("predictions", "answer"),
+        ("predictions", "blip"),
+        ("captions", "response"),
+        ("captions", "generated_text"),
+    ],
+)
+@pytest.mark.parametrize("nest", [str, lambda text: [{"content": text}]])
+def test_text_beside_other_sentences_may_be_the_prompt(file, role, other, nest):
+    path = file(each(lambda n, t, s: {"image": n, "text": "Say what is here", other: nest(t)}))
+    with pytest.raises(InputError, match=f"any of: text, {other}; choose with --caption-column"):
+        read_captions(path, role=role)
+
+
+def test_a_prompt_alone_is_a_caption_but_no_prediction(file):
+    path = file(csv(each(lambda n, t, s: {"image": n, "prompt": t})))
+    assert read_captions(path).captions == CAPTIONS
+    with pytest.raises(InputError, match="no column seems to hold the captions"):
+        read_predictions(path)
+
+
+@pytest.mark.parametrize("column", [None, "annotations[0].result[].value.text"])
+def test_label_studios_export_finds_its_photos_and_its_predictions(file, tmp_path, column):
+    photos = {"my dog (1).jpg": "0a1b2c3d-my_dog_1.jpg", "café.jpg": "12345678-caf%C3%A9.jpg"}
+    names = [f"/data/upload/7/{name}" for name in photos.values()]
+    names.append("/data/local-files/?d=red%20kite.jpg")
+    tasks = [
+        {"id": n, "file_upload": "x.jpg", "data": {"image": name}, "annotations": labelled(text)}
+        for n, (name, text) in enumerate(zip(names, TRUE.values(), strict=True))
+    ]
+    files = [*photos, "red kite.jpg"]
+    for name in files:
+        Image.new("RGB", (4, 4)).save(file("", f"photos/{name}"))
+    read = read_captions(file(tasks), CaptionOptions(caption_column=column))
+    found = find_images(tmp_path / "photos", [*read.captions, "20240101-café.jpg"])
+    assert [image.file for image in found] == [*files, None]
+    said = {f"photos/{name}": text for name, text in zip(files, SAID.values(), strict=True)}
+    assert attncap.score(file(tasks), said, True) == attncap.score(TRUE, SAID, True)

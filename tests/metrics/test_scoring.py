@@ -195,3 +195,88 @@ def test_the_signature_tells_references_apart():
 def test_imports_stay_light(module, heavy):
     code = f"import sys, attncap.{module}; sys.exit('{heavy}' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+TEXTS = ["a dog runs", "a red bike", "two cats sleep", "an old boat", "a tall tree", "some hot tea"]
+
+
+def karpathy(files, splits):
+    images = [
+        {"imgid": n, "filename": f"{name}.png", "split": split, "sentences": [{"raw": TEXTS[n]}]}
+        for n, (name, split) in enumerate(zip(files, splits.split(), strict=True))
+    ]
+    write("karpathy.json", {"images": images})
+    return "karpathy.json"
+
+
+@pytest.mark.parametrize("first", [0, 1], ids=["imgid", "file name"])
+def test_numbers_are_the_kind_of_name_that_gives_a_whole_split(attncap, first):
+    references = karpathy(range(1, 7), "train test test test val val")
+    found = score(references, {n + first: TEXTS[n] for n in (1, 2, 3)}, fast=True)
+    assert (found["images"], found["ROUGE_L"]) == (3, pytest.approx(1))
+
+
+@pytest.mark.parametrize(("column", "right"), [("imgid", 1), ("filename", 0)])
+def test_numbers_that_fit_imgids_and_files_alike_need_the_option(attncap, column, right):
+    references = karpathy([3, 2, 1, 0], "test test test test")
+    write("ours.json", dict(enumerate(TEXTS[:4])))
+    assert "--image-column imgid" in attncap("ours.json", "--fast", references=references).output
+    done = attncap("ours.json", "--fast", "--json", "--image-column", column, references=references)
+    assert json.loads(done.stdout)["ROUGE_L"] == pytest.approx(right)
+
+
+def test_row_numbers_are_not_taken_for_imgids(attncap):
+    references = karpathy("abcdef", "train train train train test test")
+    with pytest.raises(InputError, match="--image-column imgid"):
+        score(references, {0: TEXTS[4], 1: TEXTS[5]}, fast=True)
+
+
+@pytest.mark.parametrize(
+    "names", [["0", "1", "2"], ["1", "2", "3"], ["in/1.jpg", "2.jpg", "3.JPG"], ["0", "2.jpg", "2"]]
+)
+def test_ids_and_numbered_files_are_not_confused(names):
+    matcher = ImageMatcher([["0", "1.jpg"], ["1", "2.jpg"], ["2", "3.jpg"]])
+    assert matcher.match(list(zip(names, "abc", strict=True)), "file") == dict(enumerate("abc"))
+
+
+def test_predictions_for_several_splits_are_scored_on_test(attncap):
+    references = karpathy("abcdef", "train train val val test test")
+    learnt = dict(zip("abcdef", [*TEXTS[:4], "no idea", "no idea"], strict=True))
+    write("ours.json", learnt)
+    for split, images, rouge in [(None, 2, 0), ("train", 2, 1), ("all", 6, 4 / 6)]:
+        found = score(references, learnt, fast=True, split=split)
+        assert (found["images"], found["ROUGE_L"]) == (images, pytest.approx(rouge))
+        flags = ["--split", split] if split else []
+        done = attncap("ours.json", "--fast", "--json", *flags, references=references)
+        assert json.loads(done.stdout) == found
+    write("test.json", {name: learnt[name] for name in "ef"})
+    both = attncap("ours.json", "test.json", "--fast", "--json", references=references)
+    assert json.loads(both.stdout)["signature"].endswith("|split:test")
+    with pytest.raises(InputError, match=r"in train, val, and none is in the test split.*--split"):
+        score(references, {name: learnt[name] for name in "abcd"}, fast=True)
+
+
+@pytest.mark.parametrize("between", [[], ["--references"]])
+def test_several_files_of_references_are_all_used(attncap, between):
+    write("first.json", {name: texts[0] for name, texts in REFERENCES.items()})
+    write("second.json", {f"in/{name}.jpg": REFERENCES[name][1] for name in "13"})
+    arguments = ["--references", "first.json", *between, "second.json", "--predictions=ours.json"]
+    done = CliRunner().invoke(main, ["score", *arguments, "--fast", "--json"])
+    assert json.loads(done.stdout) == score(REFERENCES, PREDICTIONS, fast=True)
+
+
+def test_files_that_each_number_from_zero_keep_their_images_apart(attncap):
+    for name, text in {"a": TEXTS[0], "b": TEXTS[1]}.items():
+        Path(f"{name}.csv").write_text(f"image_id,file,caption\n0,{name}.jpg,{text}")
+    write("ours.json", {"a.jpg": TEXTS[0], "b.jpg": TEXTS[1]})
+    arguments = ["ours.json", "--references", "b.csv", "--fast", "--json"]
+    found = json.loads(attncap(*arguments, references="a.csv").stdout)
+    assert found["images"] == 2 and "references:2@" in found["signature"]
+    write("ours.json", {0: TEXTS[0]})
+    assert "fit more than one image" in attncap(*arguments, references="a.csv").output
+
+
+@pytest.mark.parametrize("flag", ["--training", "--images", "--caption-column"])
+def test_an_option_with_one_value_refuses_a_second(attncap, flag):
+    result = attncap("ours.json", "--fast", flag, "a", flag, "b")
+    assert result.exit_code == 2 and f"'{flag}': give it only once" in result.output

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-# Spelt out here because importing the settings would slow `--help` down.
+# Repeated here because importing the settings would slow `--help` down.
 _FORMATS = (
     "karpathy",
     "coco",
@@ -27,12 +27,27 @@ _CAPTION_OPTIONS: dict[str, dict[str, Any]] = {
         "help": "The column of images: a name, number or JMESPath.",
     },
     "caption_column": {"metavar": "NAME", "help": "The same for captions, or several: a,b."},
+    "caption_separator": {
+        "metavar": "TEXT",
+        "help": "What stands between captions in one cell, such as && or 'newline'; or 'none'.",
+    },
     "split_column": {"metavar": "NAME", "help": "The column of splits, or 'none'."},
     "splits_from": {
         "type": click.Choice(["lists", "folders"]),
         "help": "Take splits from lists such as train.txt, or from folders such as train/.",
     },
 }
+
+
+def single_option(*names: str, **details: Any) -> Callable[..., Any]:
+    """An option that may be given only once. click would keep the last value without a word."""
+
+    def only(context: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
+        if len(values) > 1:
+            raise click.BadParameter("give it only once", context, parameter)
+        return values[0] if values else None
+
+    return click.option(*names, multiple=True, callback=only, **details)
 
 
 def _flag(name: object) -> str:
@@ -64,7 +79,7 @@ def caption_options(command: Callable[..., Any]) -> Callable[..., Any]:
         return command(*arguments, reading=reading, **values)
 
     for name, details in reversed(_CAPTION_OPTIONS.items()):
-        click.option(_flag(name), **details)(with_reading)
+        single_option(_flag(name), **details)(with_reading)
     return with_reading
 
 

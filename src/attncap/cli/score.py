@@ -8,20 +8,46 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from attncap.cli.options import caption_options, parse_caption_options, plugin_option, tokens_option
+from attncap.cli.options import (
+    caption_options,
+    parse_caption_options,
+    plugin_option,
+    single_option,
+    tokens_option,
+)
 from attncap.errors import InputError
 
 if TYPE_CHECKING:
     from attncap.config.data import CaptionOptions, TokenKind
-    from attncap.data.captions import CaptionFile, Prediction
+    from attncap.data.captions import CaptionedImage, Prediction
+    from attncap.metrics.scoring import ScoredSplit
     from attncap.metrics.statistics import ImageStatistics
 
 _FILE = click.Path(path_type=Path)
 
 
-@click.command("score")
+class ScoreCommand(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Let `--references a b` mean `--references a --references b`; predictions likewise."""
+        spread: list[str] = []
+        flag = ""
+        for argument in args:
+            if argument.startswith("-"):
+                flag = argument.partition("=")[0]
+            elif flag in ("--references", "--predictions") and spread[-1] != flag:
+                spread.append(flag)
+            spread.append(argument)
+        return super().parse_args(ctx, spread)
+
+
+@click.command("score", cls=ScoreCommand)
 @click.option(
-    "--references", required=True, type=_FILE, metavar="FILE", help="Any kind of caption file."
+    "--references",
+    required=True,
+    multiple=True,
+    type=_FILE,
+    metavar="FILE...",
+    help="Any kind of caption file. An image gets the captions of all the files.",
 )
 @click.option(
     "--predictions",
@@ -31,7 +57,11 @@ _FILE = click.Path(path_type=Path)
     metavar="FILE...",
     help="One caption for each image. Further files are tested against the first.",
 )
-@click.argument("further", nargs=-1, type=_FILE, metavar="")
+@single_option(
+    "--split",
+    type=click.Choice(["train", "val", "test", "all"]),
+    help="The split to score. Unset: test, if the predictions cover several.",
+)
 @click.option("--fast", is_flag=True, help="Need no Java, and leave out METEOR.")
 @click.option(
     "--metric",
@@ -40,8 +70,8 @@ _FILE = click.Path(path_type=Path)
     metavar="NAME[.SETTING=VALUE]",
     help="A further metric, such as diversity, clipscore or clipscore.network=FOLDER.",
 )
-@click.option("--images", "folder", type=_FILE, metavar="DIR", help="The photos, for clipscore.")
-@click.option(
+@single_option("--images", "folder", type=_FILE, metavar="DIR", help="The photos, for clipscore.")
+@single_option(
     "--training",
     type=_FILE,
     metavar="FILE",
@@ -60,9 +90,9 @@ _FILE = click.Path(path_type=Path)
 @tokens_option
 @caption_options
 def command(
-    references: Path,
+    references: tuple[Path, ...],
     predictions: tuple[Path, ...],
-    further: tuple[Path, ...],
+    split: "ScoredSplit | None",
     fast: bool,
     metrics: tuple[str, ...],
     folder: Path | None,
@@ -81,17 +111,23 @@ def command(
     from attncap.config.metrics import resolve_metrics
     from attncap.config.plugins import load_plugins
     from attncap.data.captions import read_captions
-    from attncap.metrics.scoring import score_systems, summary
+    from attncap.metrics.scoring import read_references, score_systems, summary
 
     load_plugins(plugins)
     chosen = resolve_metrics(_parse_metrics(metrics))
     options = _parse_options(prediction_options)
-    truth = read_captions(references, reading, "references")
-    paths = [*predictions, *further]
-    systems = [(click.format_filename(path), _read(path, options, truth)) for path in paths]
+    images = read_references(references, reading)
+    systems = [(click.format_filename(path), _read(path, options, images)) for path in predictions]
     trained_on = read_captions(training, reading).images if training else None
     evaluations, signature = score_systems(
-        truth.images, systems, fast, chosen, tokens=tokens, folder=folder, training=trained_on
+        images,
+        systems,
+        fast,
+        chosen,
+        tokens=tokens,
+        folder=folder,
+        training=trained_on,
+        split=split,
     )
     results = [summary(evaluation, signature) for evaluation in evaluations]
     if len(results) == 1:
@@ -132,7 +168,9 @@ def _parse_options(settings: tuple[str, ...]) -> "CaptionOptions":
     return parse_caption_options(given, "--predictions-option")
 
 
-def _read(path: Path, options: "CaptionOptions", references: "CaptionFile") -> list["Prediction"]:
+def _read(
+    path: Path, options: "CaptionOptions", references: list["CaptionedImage"]
+) -> list["Prediction"]:
     from attncap.data.captions import read_predictions
 
     try:

@@ -57,6 +57,7 @@ class CaptionOptions(Settings):
     # A column is given by its name, by its number from 1, or by a JMESPath into nested records.
     image_column: str | None = None
     caption_column: str | None = None  # several are joined by commas
+    caption_separator: str | None = None  # between the captions in one cell; "none" never splits
     split_column: str | None = None  # "none" ignores the file's splits
     splits_from: Literal["lists", "folders"] | None = None  # never detected
 
@@ -79,6 +80,14 @@ class CaptionOptions(Settings):
         if len(separator) != 1 or separator in '"\r\n':
             raise ValueError(f"give one character, or one of {', '.join(SEPARATORS)}")
         return separator
+
+    @field_validator("caption_separator")
+    @classmethod
+    def _named_mark(cls, name: str | None) -> str | None:
+        if name == "":
+            raise ValueError("give the text between two captions, such as && or newline, or none")
+        marks = SEPARATORS | {"newline": "\n", "\\n": "\n", "\\t": "\t", "none": "none"}
+        return name and marks.get(name.lower(), name)
 
 
 class TokenSettings(Settings):

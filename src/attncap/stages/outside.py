@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from attncap.data.captions import CaptionedImage, CaptionFile, read_predictions
+from attncap.data.captions import CaptionedImage, read_predictions
 from attncap.data.dataset import Dataset, Split
 from attncap.errors import InputError
 from attncap.metrics.pairing import ImageMatcher
@@ -20,9 +20,8 @@ def take(
     examples = Dataset.load(dataset).examples
     # So that a column of references beside the predictions is not taken for them.
     images = [CaptionedImage(str(e.id), e.file, e.references, None, e.split) for e in examples]
-    references = CaptionFile(images, "records", "utf-8", None, {}, [])
     try:
-        pairs = read_predictions(predictions, references=references)
+        pairs = read_predictions(predictions, references=images)
     except InputError as error:
         if " in a config)" not in str(error):
             raise
@@ -30,7 +29,7 @@ def take(
             f"{error}\nThose options are for the data set's captions. Save predictions as UTF-8, "
             "with the two fields `image` and `caption`."
         ) from error
-    found = ImageMatcher([[str(e.id), e.file] for e in examples]).match(pairs, str(predictions))
+    found = ImageMatcher.of(images).match(pairs, str(predictions))
     wanted = {e.id: found.get(place) for place, e in enumerate(examples) if e.split == split}
     if missing := [image for image, caption in wanted.items() if caption is None]:
         raise InputError(

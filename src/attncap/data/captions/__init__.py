@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from attncap.config.data import CaptionFormat, CaptionOptions, TokenSettings
+from attncap.data.captions.cleaning import remove_markers
 from attncap.data.captions.columns import Role, split_named
 from attncap.data.captions.documents import read_document
 from attncap.data.captions.json_text import is_json
-from attncap.data.captions.markers import remove_markers
 from attncap.data.captions.rows import ReadError, Reading, Row, option
 from attncap.data.captions.sidecars import read_sidecars
 from attncap.data.captions.split_files import Listed, from_flickr_lists, from_folders, from_lists
@@ -26,7 +26,6 @@ from attncap.data.captions.tables import (
     read_workbook,
 )
 from attncap.data.dataset import Split
-from attncap.data.names import ImageNames
 from attncap.data.tokeniser import training_tokens
 from attncap.errors import InputError
 from attncap.util.text import decode_file, some
@@ -46,6 +45,7 @@ class CaptionedImage:
     captions: list[str]
     tokenised: list[str] | None  # Karpathy's own tokens, one string for each caption
     split: Split | None
+    imgid: str | None = None  # Karpathy's number, by which predictions may name the image
 
     @property
     def names(self) -> list[str]:
@@ -110,7 +110,7 @@ def read_captions(
 
 
 def read_predictions(
-    path: Path, options: CaptionOptions | None = None, references: CaptionFile | None = None
+    path: Path, options: CaptionOptions | None = None, references: Sequence[CaptionedImage] = ()
 ) -> list[Prediction]:
     """Every caption with its image, in the file's order: repeats and empty captions too."""
     with _naming(path):
@@ -118,9 +118,13 @@ def read_predictions(
         predictions = [Prediction(row.id, text) for row in reading.rows for text in row.captions]
         if not predictions:
             raise ReadError("holds no captions")
-        if references:
-            _refuse_references(predictions, references, reading)
-            predictions = _with_references(predictions, references, reading)
+        known = {text for image in references for text in image.captions} if reading.rivals else ()
+        if known and all(text in known for _, text in predictions if text):
+            raise ReadError(
+                f"{some(reading.columns['caption'])} only repeats the references, and there is "
+                f"also {some(reading.rivals)}; choose the predictions with "
+                + option("caption_column")
+            )
     _warn(path, reading)
     return predictions
 
@@ -174,11 +178,11 @@ def _read_format(path: Path, options: CaptionOptions, role: Role) -> tuple[Readi
 
 def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
     images: dict[str, CaptionedImage] = {}
-    empty = []
+    empty, repeats = [], []
     for row in _with_known_splits(reading) if with_splits else reading.rows:
         image = images.get(row.id)
         if image is None:
-            image = images[row.id] = CaptionedImage(row.id, row.file, [], [], None)
+            image = images[row.id] = CaptionedImage(row.id, row.file, [], [], None, row.imgid)
         if row.file != image.file:
             raise ReadError(f"{row.where}: the id {row.id} is both {image.file} and {row.file}")
         if with_splits and row.split and (split := split_named(row.split)):
@@ -187,6 +191,10 @@ def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
         # A wide table's blank cells only mean that an image has fewer captions than another.
         if len(kept) < len(row.captions) and not (kept and reading.format in ("table", "excel")):
             empty.append(row.where)
+        # One repeated caption may be two people's. A repeated set is a copy, as in TextCaps.
+        if len(kept) > 1 and all(row.captions[i] in image.captions for i in kept):
+            repeats.append(row.where)
+            continue
         image.captions += [row.captions[i] for i in kept]
         if row.tokenised is None or image.tokenised is None:
             image.tokenised = None
@@ -194,6 +202,8 @@ def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
             image.tokenised += [row.tokenised[i] for i in kept]
     if empty:
         reading.notes.append(f"left out empty captions: {some(empty)}")
+    if repeats:
+        reading.notes.append(f"left out repeats of an image's set of captions: {some(repeats)}")
     return list(images.values())
 
 
@@ -256,25 +266,3 @@ def _find_splits(
                 f"did not take splits from {some(listed.source for listed in found)}; to do so, "
                 f"set {option('splits_from')} to {source}"
             )
-
-
-def _refuse_references(given: list[Prediction], references: CaptionFile, reading: Reading) -> None:
-    known = {text for image in references.images for text in image.captions}
-    if reading.rivals and all(text in known for _, text in given if text):
-        raise ReadError(
-            f"{some(reading.columns['caption'])} only repeats the references, and there is also "
-            f"{some(reading.rivals)}; choose the predictions with {option('caption_column')}"
-        )
-
-
-def _with_references(
-    predictions: list[Prediction], references: CaptionFile, reading: Reading
-) -> list[Prediction]:
-    """An image that the references name but do not caption cannot be scored."""
-    if not references.uncaptioned:
-        return predictions
-    names = ImageNames(image.names for image in [*references.images, *references.uncaptioned])
-    bare = {n for n, _ in predictions if min(names.find(n), default=0) >= len(references.images)}
-    if bare:
-        reading.notes.append(f"left out images that have no reference: {some(sorted(bare))}")
-    return [prediction for prediction in predictions if prediction.id not in bare]

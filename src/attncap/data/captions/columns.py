@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from attncap.config.data import CaptionOptions
-from attncap.data.captions.rows import ColumnError, flatten, is_caption, is_image_name, option
+from attncap.data.captions.rows import (
+    ColumnError,
+    ReadError,
+    flatten,
+    is_caption,
+    is_image_name,
+    option,
+)
 from attncap.data.dataset import Split
 from attncap.data.scripts import is_unspaced
 from attncap.util.text import some
@@ -28,11 +35,14 @@ _TEXT = "(text|caption|sentence|report|answer|str)s?"
 _PREDICTION = _names("prediction|hypothesis")
 _ROLE_NAMES = {
     "predictions": _names(
-        "predict(ion|ed)?|pred|hypothes[ie]s|hyp|generat(ed|ion)|candidate|(model)?output|res",
+        "predict(ion|ed)?|pred|hypothes[ie]s|hyp|generat(ed|ion)|candidate|(model)?output|res"
+        "|(model)?response|reply|completion",
         _TEXT,
     ),
     "references": _names("reference|ref|groundtruth|gt|gold|true|truth|actual|target", _TEXT),
 }
+_PROMPT = re.compile("(user|system|input)?(prompt|question|instruction|query|system|input)(text)?")
+_ANSWER = re.compile("(model)?(response|reply|completion|output)s?")
 # The first kind that a file has wins, so a `comment` beside a `caption` is left alone.
 _KINDS = [
     _names("caption"),
@@ -116,7 +126,7 @@ def choose_columns(sample: Sample, options: CaptionOptions, role: Role) -> Colum
         wanted = [given] if given in sample else given.split(",")
         captions = list(dict.fromkeys(_named(sample, name, "caption_column") for name in wanted))
     else:
-        captions = _caption_columns(free, role)
+        captions = _caption_columns(free, list(sample), role)
     if any(map(holds_objects, firsts[id_column])):
         raise _refusal(f"{id_column} holds objects, not names of images", "image_column")
     for name in captions:
@@ -142,7 +152,7 @@ def choose_columns(sample: Sample, options: CaptionOptions, role: Role) -> Colum
 
 
 def first_item(value: object) -> object:
-    return next(flatten(value), None)
+    return next(iter(flatten(value)), None) if isinstance(value, list) else value
 
 
 def holds_objects(value: object) -> bool:
@@ -166,6 +176,16 @@ def is_sentence(value: object) -> bool:
 
 def _are_sentences(values: Sequence[object]) -> bool:
     return 2 * sum(map(is_sentence, values)) > len(values)
+
+
+def _has_sentences(values: list[Any]) -> bool:
+    """Whether most values hold a sentence, at any depth."""
+
+    def search(value: Any) -> bool:
+        items = value.values() if isinstance(value, dict) else value
+        return any(map(search, items)) if isinstance(value, dict | list) else is_sentence(value)
+
+    return 2 * sum(map(search, values)) > len(values)
 
 
 def _is_prose(value: object) -> bool:
@@ -200,10 +220,10 @@ def _refusal(problem: str, setting: str) -> ColumnError:
     return ColumnError(f"{problem}; choose with {option(setting)}")
 
 
-def _undecided(what: str, sample: Sample, found: Sequence[str], setting: str) -> ColumnError:
+def _undecided(what: str, names: Iterable[str], found: Sequence[str], setting: str) -> ColumnError:
     if found:
         return _refusal(f"the {what} could be in any of: {some(found)}", setting)
-    return _refusal(f"no column seems to hold the {what}, among: {some(sample, 20)}", setting)
+    return _refusal(f"no column seems to hold the {what}, among: {some(names, 20)}", setting)
 
 
 def _image_columns(sample: Sample, options: CaptionOptions) -> tuple[str, str | None]:
@@ -250,13 +270,23 @@ def _split_column(sample: Sample, options: CaptionOptions) -> str | None:
     return found[0] if found else None
 
 
-def _caption_columns(sample: Sample, role: Role) -> list[str]:
+def _caption_columns(sample: Sample, all_names: list[str], role: Role) -> list[str]:
     named = [name for name in sample if names_caption(name)]
     prose = [n for n in sample if mostly_prose(sample[n]) and not _FILE.fullmatch(plain(n))]
+    prompts = _matching(sample, _PROMPT)
+    if role == "predictions":  # a generated picture's prompt may well be its reference
+        prose = [name for name in prose if name not in prompts]
     deeper = [name for name in named if name not in prose and any(map(holds_objects, sample[name]))]
     headerless = [name for name in sample if name.isdecimal() and len(sample) == 1]
     found = best_named(sample, role) or prose + deeper or named or headerless
     # caption_1 to caption_5 are one set, but `english` and `french` are not.
     if len({re.sub(r"\d", "", plain(name)) for name in found}) != 1:
-        raise _undecided("captions", sample, found, "caption_column")
+        raise _undecided("captions", all_names, found, "caption_column")
+    if plain(found[0]) == "text":  # as often the prompt as the caption
+        varies = len(set(map(str, sample[found[0]]))) > 1
+        other = [n for n in sample if is_for_other(n, role) and not _ANSWER.fullmatch(plain(n))]
+        known = found + prompts + (other if varies else [])
+        if rivals := [n for n in sample if n not in known and _has_sentences(sample[n])]:
+            # Not a ColumnError, or a path into a rival would be taken.
+            raise ReadError(str(_undecided("captions", sample, found + rivals, "caption_column")))
     return sorted(found, key=lambda name: [int(n) for n in re.findall(r"\d{1,9}", name)])

@@ -148,9 +148,11 @@ def _karpathy(document: Record, options: CaptionOptions, role: Role) -> Reading:
         if row.file is None or reading.columns["image"] == ["filename"]:
             folder = f"{identifier(image['filepath'], where)}/" if image.get("filepath") else ""
             row.file = folder + identifier(image["filename"], where)
-        if not options.image_column and "cocoid" in image:
-            row.id = identifier(image["cocoid"], where)
-        if not options.caption_column and None not in tokens[where]:
+        if not options.image_column:
+            row.id = identifier(image.get("cocoid", row.id), where)
+            row.imgid = str(image["imgid"]) if "imgid" in image else None
+        is_as_written = not options.caption_column and len(row.captions) == len(tokens[where])
+        if is_as_written and None not in tokens[where]:
             row.tokenised = caption_texts(tokens[where], where)
     return reading
 
@@ -191,14 +193,14 @@ def _coco(document: Record, options: CaptionOptions, role: Role) -> Reading:
     reading = read_records(
         "coco", entries, options, role, image_column="image_id", split_column="none"
     )
-    if rows:
-        for row in reading.rows:
-            if row.id in rows:
-                rows[row.id].captions += row.captions
-            else:
-                cause = f"its image {row.id} is not among the file's 'images'"
-                reading.broken.append(f"{row.where}: {cause}")
-        reading.rows = list(rows.values())
+    captioned, reading.rows = reading.rows, list(rows.values())
+    for row in captioned:
+        if rows and row.id not in rows:
+            cause = f"its image {row.id} is not among the file's 'images'"
+            reading.broken.append(f"{row.where}: {cause}")
+        else:
+            row.file = rows[row.id].file if rows else None
+            reading.rows.append(row)
     return reading
 
 

@@ -5,11 +5,13 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import jmespath
 
 from attncap.config.data import CaptionFormat, CaptionOptions
+from attncap.data.captions.cleaning import are_token_lists, find_caption_separator, join_tokens
 from attncap.data.captions.columns import (
     Columns,
     Role,
@@ -57,9 +59,18 @@ def read_records(
     if not (entries := [entry for entry in entries if isinstance(entry[1], dict)]):
         return reading
     options = options.model_copy(update=defaults | options.model_dump(exclude_none=True))
-    columns = _Chooser([record for _, record in entries], role, reading.notes).choose(options)
+    records = [record for _, record in entries]
+    columns = _Chooser(records, role, reading.notes).choose(options)
     reading.columns, reading.rivals = columns.by_role(), columns.rivals
     reading.notes += columns.notes
+    cells = [cell for column in sample_of(records, columns.captions).values() for cell in column]
+    separator = options.caption_separator
+    if separator != "none" and are_token_lists(cells):
+        reading.notes.append("joined each list of words into one caption")
+        for record in records:
+            record |= {n: join_tokens(nested(record[n])) for n in columns.captions if n in record}
+    if not separator and role != "predictions" and (separator := find_caption_separator(cells)):
+        reading.notes.append(f"split the captions at {separator!r}")
     flagged = 0
     for where, record in entries:
         try:
@@ -67,7 +78,10 @@ def read_records(
         except BrokenRow as error:
             reading.broken.append(str(error))
             continue
-        if any(str(record[flag]).lower() in ("true", "1") for flag in _FLAGS if flag in record):
+        if separator and separator != "none":
+            parts = (part.strip() for text in row.captions for part in text.split(separator))
+            row.captions = list(filter(None, parts)) or row.captions
+        if any(str(record[flag]).lower() in ("true", "1") for flag in record.keys() & _FLAGS):
             flagged += len(row.captions)
             row.captions = []
     if flagged:
@@ -94,7 +108,7 @@ def _row(where: str, record: Record, columns: Columns) -> Row:
     def name_in(column: str) -> str:
         return identifier(first_item(nested(record.get(column))), where)
 
-    if not any(name in record for name in columns.captions):
+    if record.keys().isdisjoint(columns.captions):
         raise BrokenRow(f"{where}: the key '{columns.captions[0]}' is missing")
     image = name_in(columns.id)
     file = image if columns.file == columns.id else columns.file and name_in(columns.file)
@@ -115,18 +129,19 @@ class _Chooser:
 
     def choose(self, options: CaptionOptions) -> Columns:
         """If no column fits, take a path that has no rival, and otherwise suggest them all."""
-        try:
-            options = self._with_chat(options)
+        # Label Studio's `file_upload` repeats the name under `data`, but without its folder.
+        flat = [values for name, values in self.sample.items() if name != "file_upload"]
+        if len(self.image_paths) == 1 and not (
+            options.image_column or any(map(mostly_image_names, flat))
+        ):
+            self.sample.pop("file_upload", None)
+            self._follow(self.image_paths[0], "image_column")
+        options = self._with_chat(options)
+        with suppress(ColumnError):
             return self._choose(options)
-        except ColumnError:
-            found = {}
-        has_files = any(map(mostly_image_names, self.sample.values()))
-        if not options.image_column and len(self.image_paths) == 1 and not has_files:
-            found["image_column"] = self.image_paths[0]
-        if not options.caption_column and (path := self._caption_path()):
-            found["caption_column"] = path
+        path = options.caption_column or self._caption_path()
         try:
-            return self._choose(options.model_copy(update=found))
+            return self._choose(options.model_copy(update={"caption_column": path}))
         except ColumnError as error:
             problem = str(error)
         hints = [f"--image-column {shlex.quote(path)}" for path in self.image_paths[:5]]

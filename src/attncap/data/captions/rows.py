@@ -5,7 +5,7 @@ import json
 import re
 import reprlib
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ _WHOLE_NUMBER = re.compile(r"(\d+)\.0")
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LIST = re.compile(r"""\s*\[\s*["'\]]""")
+_LISTS = re.compile(r"""\s*\[\s*\[\s*["']""")
 _OBJECT = re.compile(r"""\s*(?:\[\s*)?\{\s*(["'])[^"']+\1\s*:""")
 _LONGEST_LIST = 200_000
 
@@ -48,6 +49,7 @@ class Row:
     split: str | None = None
     record: Record = field(default_factory=dict)  # as the file has it
     tokenised: list[str] | None = None
+    imgid: str | None = None
 
 
 @dataclass
@@ -93,12 +95,10 @@ def caption_texts(value: object, where: str) -> list[str]:
     return [_caption(item, where) for item in flatten(nested(value))]
 
 
-def flatten(value: object) -> Iterator[Any]:
-    if isinstance(value, list):
-        for item in value:
-            yield from flatten(item)
-    else:
-        yield value
+def flatten(value: object) -> list[Any]:
+    if not isinstance(value, list):
+        return [value]
+    return [inner for item in value for inner in flatten(item)]
 
 
 def is_caption(value: object) -> bool:
@@ -114,7 +114,7 @@ def nested(cell: object) -> Any:
     """The list or object that a cell's text spells, as JSON or as pandas writes it."""
     if not isinstance(cell, str) or not cell.endswith(("]", "}")) or len(cell) > _LONGEST_LIST:
         return cell
-    if _LIST.match(cell) or _OBJECT.match(cell):
+    if _LIST.match(cell) or _LISTS.match(cell) or _OBJECT.match(cell):
         for parse in (json.loads, _python_list if _LIST.match(cell) else ast.literal_eval):
             try:
                 check_depth(value := [parse(cell)])
