@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,18 +10,22 @@ from pathlib import Path
 from typing import NamedTuple
 
 from attncap.config.data import CaptionFormat, CaptionOptions, TokenSettings
-from attncap.data.captions.columns import split_named
-from attncap.data.captions.documents import is_json, read_document
-from attncap.data.captions.flickr import is_token_file, read_token_file
-from attncap.data.captions.frames import binary_format, read_parquet, read_workbook
-from attncap.data.captions.markers import remove_markers
-from attncap.data.captions.roles import Role
-from attncap.data.captions.rows import FLAGS, ReadError, Reading, Row, option
+from attncap.data.captions.cleaning import remove_markers
+from attncap.data.captions.columns import Role, split_named
+from attncap.data.captions.documents import read_document
+from attncap.data.captions.json_text import is_json
+from attncap.data.captions.rows import ReadError, Reading, Row, option
 from attncap.data.captions.sidecars import read_sidecars
 from attncap.data.captions.split_files import Listed, from_flickr_lists, from_folders, from_lists
-from attncap.data.captions.tables import read_table
+from attncap.data.captions.tables import (
+    binary_format,
+    is_token_file,
+    read_parquet,
+    read_table,
+    read_token_file,
+    read_workbook,
+)
 from attncap.data.dataset import Split
-from attncap.data.names import ImageNames
 from attncap.data.tokeniser import training_tokens
 from attncap.errors import InputError
 from attncap.util.text import decode_file, some
@@ -41,13 +45,14 @@ class CaptionedImage:
     captions: list[str]
     tokenised: list[str] | None  # Karpathy's own tokens, one string for each caption
     split: Split | None
+    imgid: str | None = None  # Karpathy's number, by which predictions may name the image
 
     @property
     def names(self) -> list[str]:
         return [self.id, self.file or self.id]
 
     def training_tokens(self, settings: TokenSettings | None = None) -> list[str]:
-        """Each caption as space-separated tokens. The file's own stand in for the Treebank's."""
+        """Each caption as space-separated tokens. The file's tokens replace the default ones."""
         settings = settings or TokenSettings()
         is_usual = settings.kind == "ptb" and not settings.case_and_punctuation
         if is_usual and self.tokenised is not None:
@@ -105,7 +110,7 @@ def read_captions(
 
 
 def read_predictions(
-    path: Path, options: CaptionOptions | None = None, references: CaptionFile | None = None
+    path: Path, options: CaptionOptions | None = None, references: Sequence[CaptionedImage] = ()
 ) -> list[Prediction]:
     """Every caption with its image, in the file's order: repeats and empty captions too."""
     with _naming(path):
@@ -113,9 +118,13 @@ def read_predictions(
         predictions = [Prediction(row.id, text) for row in reading.rows for text in row.captions]
         if not predictions:
             raise ReadError("holds no captions")
-        if references:
-            _refuse_references(predictions, references, reading)
-            predictions = _with_references(predictions, references, reading)
+        known = {text for image in references for text in image.captions} if reading.rivals else ()
+        if known and all(text in known for _, text in predictions if text):
+            raise ReadError(
+                f"{some(reading.columns['caption'])} only repeats the references, and there is "
+                f"also {some(reading.rivals)}; choose the predictions with "
+                + option("caption_column")
+            )
     _warn(path, reading)
     return predictions
 
@@ -138,14 +147,13 @@ def _warn(path: Path, reading: Reading) -> None:
 def _read(path: Path, options: CaptionOptions, role: Role) -> tuple[Reading, str]:
     reading, encoding = _read_format(path, options, role)
     if broken := reading.broken:
-        more = f"; and {len(broken) - _CAUSES_SHOWN:,} more" * (len(broken) > _CAUSES_SHOWN)
-        causes = "; ".join(broken[:_CAUSES_SHOWN]) + more
-        # So many mean that the whole file is misread.
+        causes = "; ".join(broken[:_CAUSES_SHOWN])
+        if len(broken) > _CAUSES_SHOWN:
+            causes += f"; and {len(broken) - _CAUSES_SHOWN:,} more"
+        # More broken rows than captions mean that the whole file is misread.
         if len(broken) > sum(len(row.captions) for row in reading.rows):
             raise ReadError(causes)
         reading.notes.append(f"skipped {causes}")
-    if reading.flagged:
-        reading.notes.append(f"left out {reading.flagged:,} captions marked {' or '.join(FLAGS)}")
     reading.notes += remove_markers(reading.rows)
     return reading, encoding
 
@@ -153,7 +161,7 @@ def _read(path: Path, options: CaptionOptions, role: Role) -> tuple[Reading, str
 def _read_format(path: Path, options: CaptionOptions, role: Role) -> tuple[Reading, str]:
     kind = options.format or ("folder" if path.is_dir() else binary_format(path))
     if kind == "folder":
-        return read_sidecars(path, options)
+        return read_sidecars(path, options, role)
     if kind in ("excel", "parquet"):
         return (read_workbook if kind == "excel" else read_parquet)(path, options, role), "binary"
     text, encoding = decode_file(path, options.encoding)
@@ -164,20 +172,17 @@ def _read_format(path: Path, options: CaptionOptions, role: Role) -> tuple[Readi
     if kind is None and not is_json(text):
         as_table = options.separator or options.image_column or options.caption_column
         kind = "flickr" if not as_table and is_token_file(text) else "table"
-    if kind == "flickr":
-        return read_token_file(text), encoding
-    if kind == "table":
-        return read_table(text, options, role), encoding
-    return read_document(text, options, role), encoding
+    read = {"flickr": read_token_file, "table": read_table}.get(kind or "", read_document)
+    return read(text, options, role), encoding
 
 
 def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
     images: dict[str, CaptionedImage] = {}
-    empty = []
+    empty, repeats = [], []
     for row in _with_known_splits(reading) if with_splits else reading.rows:
         image = images.get(row.id)
         if image is None:
-            image = images[row.id] = CaptionedImage(row.id, row.file, [], [], None)
+            image = images[row.id] = CaptionedImage(row.id, row.file, [], [], None, row.imgid)
         if row.file != image.file:
             raise ReadError(f"{row.where}: the id {row.id} is both {image.file} and {row.file}")
         if with_splits and row.split and (split := split_named(row.split)):
@@ -186,6 +191,10 @@ def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
         # A wide table's blank cells only mean that an image has fewer captions than another.
         if len(kept) < len(row.captions) and not (kept and reading.format in ("table", "excel")):
             empty.append(row.where)
+        # One repeated caption may be two people's. A repeated set is a copy, as in TextCaps.
+        if len(kept) > 1 and all(row.captions[i] in image.captions for i in kept):
+            repeats.append(row.where)
+            continue
         image.captions += [row.captions[i] for i in kept]
         if row.tokenised is None or image.tokenised is None:
             image.tokenised = None
@@ -193,11 +202,13 @@ def _group(reading: Reading, with_splits: bool) -> list[CaptionedImage]:
             image.tokenised += [row.tokenised[i] for i in kept]
     if empty:
         reading.notes.append(f"left out empty captions: {some(empty)}")
+    if repeats:
+        reading.notes.append(f"left out repeats of an image's set of captions: {some(repeats)}")
     return list(images.values())
 
 
 def _with_known_splits(reading: Reading) -> list[Row]:
-    """An unknown split on one row is a slip. On several, the column means something else."""
+    """Skip one row with an unknown split as a typo. Several mean that the column is wrong."""
     unknown = {name for name in {r.split for r in reading.rows} if name and not split_named(name)}
     if not (odd := [row for row in reading.rows if row.split in unknown]):
         return reading.rows
@@ -226,7 +237,7 @@ def _find_splits(
     role: Role,
     reading: Reading,
 ) -> None:
-    """Only Flickr8k's lists are used unasked: others would change an experiment's splits."""
+    """Only Flickr8k's lists are used by default: others would change an experiment's splits."""
 
     def find(source: str) -> list[Listed]:
         if source == "lists":
@@ -250,30 +261,8 @@ def _find_splits(
     for source in ("lists", "folders") if not used and role == "captions" else ():
         found = find(source)
         # One folder may be named `test` for any reason.
-        if len({own.split for own in found}) > (source == "folders"):
+        if len({listed.split for listed in found}) >= (2 if source == "folders" else 1):
             reading.notes.append(
-                f"did not take splits from {some(own.source for own in found)}; to do so, set "
-                f"{option('splits_from')} to {source}"
+                f"did not take splits from {some(listed.source for listed in found)}; to do so, "
+                f"set {option('splits_from')} to {source}"
             )
-
-
-def _refuse_references(given: list[Prediction], references: CaptionFile, reading: Reading) -> None:
-    known = {text for image in references.images for text in image.captions}
-    if reading.rivals and all(text in known for _, text in given if text):
-        raise ReadError(
-            f"{some(reading.columns['caption'])} only repeats the references, and there is also "
-            f"{some(reading.rivals)}; choose the predictions with {option('caption_column')}"
-        )
-
-
-def _with_references(
-    predictions: list[Prediction], references: CaptionFile, reading: Reading
-) -> list[Prediction]:
-    """An image that the references name but do not caption cannot be scored."""
-    if not references.uncaptioned:
-        return predictions
-    names = ImageNames(image.names for image in [*references.images, *references.uncaptioned])
-    bare = {n for n, _ in predictions if min(names.find(n), default=0) >= len(references.images)}
-    if bare:
-        reading.notes.append(f"left out images that have no reference: {some(sorted(bare))}")
-    return [prediction for prediction in predictions if prediction.id not in bare]
