@@ -7,11 +7,12 @@ from PIL import Image
 from shared_data import real_data
 
 from attncap.config.data import DatasetSettings, SplitSettings
-from attncap.data.dataset import Dataset
+from attncap.data.dataset import Dataset, load_captions
 from attncap.data.image_files import find_images
 from attncap.data.splits import draw_splits
 from attncap.errors import InputError
 from attncap.stages.data import prepare
+from attncap.stages.outside import take
 
 SPLITS = ["train", "restval", "val", "test", "train", "test"]
 
@@ -220,3 +221,19 @@ def test_a_list_that_does_not_fit_is_refused(run, tmp_path, text, cause):
     (tmp_path / "ids.txt").write_text(text)
     with pytest.raises(InputError, match=rf"ids\.txt.*{cause}"):
         run(captions, only=tmp_path / "ids.txt")
+
+
+def test_another_systems_imgids_are_not_taken_for_numeric_file_names(tmp_path, run):
+    captions = karpathy(
+        tmp_path, ["train", "val", "test", "test"], [f"{n}.jpg" for n in (1, 2, 3, 4)]
+    )
+    stored = json.loads(captions.read_text())
+    stored["images"] = [image | {"imgid": n} for n, image in enumerate(stored["images"])]
+    captions.write_text(json.dumps(stored))
+    run(captions)
+    (theirs := tmp_path / "theirs.json").write_text('{"2": "the third", "3": "the fourth"}')
+    take(theirs, tmp_path / "out" / "dataset.json", tmp_path / "taken.json", tmp_path / "run.json")
+    assert load_captions(tmp_path / "taken.json") == [
+        ("3.jpg", "the third"),
+        ("4.jpg", "the fourth"),
+    ]

@@ -98,6 +98,7 @@ def test_the_example_of_a_users_own_family_and_metric(installed, tmp_path):
             "not one of the experiments coco, coco50k, flickr30k, flickr8k, ready, scenes,",
         ),
         (["run", "--variants", "sotf"], "unknown variant 'sotf'"),
+        (["run", "--captions", ".", "--captions", ".."], "give it only once"),
         (["run", "--images", "."], "needs both --images and --captions"),
         (["run", "--config", "dataset={images: nowhere, captions: none.csv}"], "does not exist"),
         (["caption", "none.safetensors", "a.jpg"], "none.safetensors: no such model file"),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from attncap.cli.options import caption_options, tokens_option
+from attncap.cli.options import caption_options, single_option, tokens_option
 from attncap.errors import AttncapError, ConfigError
 
 if TYPE_CHECKING:
@@ -47,16 +47,16 @@ class RunCommand(click.Command):
     context_settings={"ignore_unknown_options": True},
 )
 @click.argument("arguments", metavar="[EXPERIMENT] [SNAKEMAKE OPTIONS]...", nargs=-1)
-@click.option(
+@single_option(
     "--images", type=click.Path(exists=True, file_okay=False, path_type=Path), help="Your photos."
 )
-@click.option(
+@single_option(
     "--captions",
     type=click.Path(exists=True, path_type=Path),
     help="Their captions: a file, or a folder of photos with a .txt beside each.",
 )
-@click.option("--variants", help="The variants to run, such as soft,updown; or 'all'.")
-@click.option("--from", "start", metavar="MODEL", help="Fine-tune this model file, or 'ready'.")
+@single_option("--variants", help="The variants to run, such as soft,updown; or 'all'.")
+@single_option("--from", "start", metavar="MODEL", help="Fine-tune this model file, or 'ready'.")
 @click.option("--backbone", metavar="NAME", help="The network for models trained from nothing.")
 @click.option("--name", help="The experiment's folder under results/ and work/.")
 @click.option(

@@ -26,6 +26,7 @@ class Example:
     tokenised: list[str]  # the same captions as space-separated tokens, to train on
     digest: str = ""  # of the photo's bytes
     fingerprint: str = ""  # its perceptual hash, in hexadecimal
+    imgid: str = ""  # Karpathy's number, by which another system's predictions may name it
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,15 @@ class Dataset:
                 "examples": rows,
                 "digests": [example.digest for example in self.examples],
                 "fingerprints": [example.fingerprint for example in self.examples],
+                "imgids": [example.imgid for example in self.examples],
             },
         )
 
     @classmethod
     def load(cls, path: Path) -> "Dataset":
         stored = read_stored(path, "data set", FORMAT_VERSION)
-        hashes = (stored.get(key) or repeat("") for key in ("digests", "fingerprints"))
-        rows = zip(stored["examples"], *hashes, strict=False)
+        further = (stored.get(key) or repeat("") for key in ("digests", "fingerprints", "imgids"))
+        rows = zip(stored["examples"], *further, strict=False)
         examples = [Example(*row, *of_photo) for row, *of_photo in rows]
         tokens = TokenSettings(**stored.get("tokens", {}))
         return cls(stored["name"], Path(stored["image_folder"]), examples, tokens)

@@ -96,6 +96,7 @@ def prepare(
             image.training_tokens(tokens),
             whole[image.id].digest,
             hashed[image.id],
+            image.imgid or "",
         )
         for image in progress(used, "Tokenising", unit="image")
         if image.id in splits and image.id in whole

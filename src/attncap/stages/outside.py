@@ -19,7 +19,10 @@ def take(
     """Write the split's captions as `decode` would. Those of other splits are skipped."""
     examples = Dataset.load(dataset).examples
     # So that a column of references beside the predictions is not taken for them.
-    images = [CaptionedImage(str(e.id), e.file, e.references, None, e.split) for e in examples]
+    images = [
+        CaptionedImage(str(e.id), e.file, e.references, None, e.split, e.imgid or None)
+        for e in examples
+    ]
     try:
         pairs = read_predictions(predictions, references=images)
     except InputError as error:
