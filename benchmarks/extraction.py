@@ -71,7 +71,7 @@ def steady_rates(folder: Path, device: str, threads: int) -> dict[str, float]:
     if place.type == "cpu":
         sides["apart"] = bare(threads, extractor.batch_size)
     times = alternate(sides, place, rounds=15, per=images)
-    rates = {name: 1 / own["median_s"] for name, own in times.items()}
+    rates = {name: 1 / timing["median_s"] for name, timing in times.items()}
     return {"stage": rates.pop("stage"), "bare": max(rates.values())}
 
 

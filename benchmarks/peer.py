@@ -77,14 +77,14 @@ class Peer:
     def trainer(
         self, steps: Steps, dtype: torch.dtype, folder: Path
     ) -> tuple[Callable[[], None], nn.Module]:
-        own, training, length = steps.recipe.model, steps.recipe.training, max(steps.row.lengths)
+        ours, training, length = steps.recipe.model, steps.recipe.training, max(steps.row.lengths)
         sizes = {
-            "rnn_size": own.hidden_size,
-            "input_encoding_size": own.word_size,
-            "att_hid_size": own.attention_size,
+            "rnn_size": ours.hidden_size,
+            "input_encoding_size": ours.word_size,
+            "att_hid_size": ours.attention_size,
         }
         model = self._model(
-            "updown", steps.row.words, steps.row.width, drop_prob_lm=own.dropout, **sizes
+            "updown", steps.row.words, steps.row.width, drop_prob_lm=ours.dropout, **sizes
         )
         kind = {"adam": "Adam", "adamw": "AdamW", "adamax": "Adamax"}[training.optimiser]
         optimiser, batches = getattr(torch.optim, kind)(model.parameters(), 1e-5), []
@@ -166,8 +166,8 @@ class Peer:
         weights = Namespace(cider_reward_weight=1, bleu_reward_weight=0)
 
         def score(images: list[int], samples: np.ndarray) -> np.ndarray:
-            own = [references[image] for image in images]
+            targets = [references[image] for image in images]
             with contextlib.redirect_stdout(io.StringIO()):
-                return self.rewards.get_scores(own, torch.from_numpy(samples), weights)
+                return self.rewards.get_scores(targets, torch.from_numpy(samples), weights)
 
         return score

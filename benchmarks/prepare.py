@@ -88,14 +88,14 @@ def main() -> None:
         if status:
             sys.exit(1)
         peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        figures = {
+        results = {
             "caption_file_mb": round(captions.stat().st_size / 1e6),
             "splits": Counter(example.split for example in Dataset.load(output).examples),
             "seconds": round(seconds, 1),
             "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
             "peak_gb": round(peak / 1e9, 2),
         }
-    print(json.dumps(figures, indent=2))
+    print(json.dumps(results, indent=2))
 
 
 if __name__ == "__main__":

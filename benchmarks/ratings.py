@@ -19,9 +19,9 @@ def tau_c(scores: np.ndarray, ratings: np.ndarray) -> float:
     """Stuart's form of Kendall's tau, for scales with different numbers of levels."""
     lead = 0
     for level in np.unique(ratings):
-        lower, own = np.sort(scores[ratings < level]), scores[ratings == level]
-        concordant = np.searchsorted(lower, own, "left")
-        discordant = len(lower) - np.searchsorted(lower, own, "right")
+        lower, at_level = np.sort(scores[ratings < level]), scores[ratings == level]
+        concordant = np.searchsorted(lower, at_level, "left")
+        discordant = len(lower) - np.searchsorted(lower, at_level, "right")
         lead += int((concordant - discordant).sum())
     levels = min(len(np.unique(scores)), len(np.unique(ratings)))
     return 2 * lead * levels / (len(scores) ** 2 * (levels - 1))
@@ -59,7 +59,7 @@ def main() -> None:
         "CLIPScore": clip.clip_s(c),
         "unclipped cosine": (c * clip.v).sum(1),
     }
-    taus = {name: round(100 * tau_c(own, np.array(marks)), 2) for name, own in scores.items()}
+    taus = {name: round(100 * tau_c(s, np.array(marks)), 2) for name, s in scores.items()}
     zero = round(100 * float(np.mean(scores["CLIPScore"] == 0)), 1)
     found = {"network": options.network, "ratings": len(marks), "tau_c": taus, "percent_zero": zero}
     print(json.dumps(found, indent=1))

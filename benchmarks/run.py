@@ -29,7 +29,7 @@ PARTS = (
     *("input", "extraction", "networks", "dry_run"),
 )
 ROUNDS = 5
-Figures = dict[str, Any]
+Timings = dict[str, Any]
 
 
 def parameters(
@@ -47,20 +47,20 @@ def time_models(
     precisions: dict[str, str],
     device: torch.device,
     per: int,
-) -> Figures:
+) -> Timings:
     """Every side is credited with the first one's arithmetic, which has no work on padding."""
-    before = {own: peak_rate(device, own) for own in set(precisions.values())}
+    before = {dtype: peak_rate(device, dtype) for dtype in set(precisions.values())}
     times = alternate(sides, device, ROUNDS, per)
     # The better of two readings, so that a slow moment does not flatter the shares.
-    rates = {own: max(rate, peak_rate(device, own)) for own, rate in before.items()}
+    rates = {dtype: max(rate, peak_rate(device, dtype)) for dtype, rate in before.items()}
     flops = count_flops(next(iter(sides.values()))) / per
     for name, side in times.items():
         side["fraction_of_peak"] = flops / side["median_s"] / rates[precisions[name]]
-    named = {own: rate / 1e9 for own, rate in rates.items()}
+    named = {dtype: rate / 1e9 for dtype, rate in rates.items()}
     return {**times, "gflop": flops / 1e9, "peak_gflops": named}
 
 
-def train(name: str, peer: Peer | None, device: torch.device, folder: Path) -> Figures:
+def train(name: str, peer: Peer | None, device: torch.device, folder: Path) -> Timings:
     steps, on_gpu = Steps(ROWS[name], folder, device), device.type == "cuda"
     usual, mixed = "graph" if on_gpu else "eager", compute_dtype("auto", device)
     # The first side is the one whose arithmetic is counted, which a replay would hide.
@@ -77,12 +77,12 @@ def train(name: str, peer: Peer | None, device: torch.device, folder: Path) -> F
         for dtype, side in ({mixed: "peer_autocast"} | {torch.float32: "peer_fp32"}).items():
             sides[side], theirs = peer.trainer(steps, dtype, folder)
             precisions[side] = str(dtype).removeprefix("torch.")
-    figures = time_models(sides, precisions, device, per=steps.count)
-    figures.setdefault("ours_default", figures["ours_fp32"])
-    return figures | {"parameters": parameters(model, theirs, must_match=name == "train")}
+    timings = time_models(sides, precisions, device, per=steps.count)
+    timings.setdefault("ours_default", timings["ours_fp32"])
+    return timings | {"parameters": parameters(model, theirs, must_match=name == "train")}
 
 
-def beam(variant: str, ours: Ours, peer: Peer | None) -> Figures:
+def beam(variant: str, ours: Ours, peer: Peer | None) -> Timings:
     images = 512 if ours.device.type == "cuda" else 128
     (decode, model), theirs, tried = ours.decoder(variant, images), None, {}
     sides = {"ours": decode}
@@ -92,13 +92,13 @@ def beam(variant: str, ours: Ours, peer: Peer | None) -> Figures:
         for size in (images // 8, images // 4, images // 2, images):
             tried[size] = size / seconds(partial(their_decode, size, size), ours.device)
         sides["peer"] = partial(their_decode, images, max(tried, key=tried.__getitem__))
-    figures = time_models(sides, dict.fromkeys(sides, "float32"), ours.device, per=images)
+    timings = time_models(sides, dict.fromkeys(sides, "float32"), ours.device, per=images)
     for name in sides:
-        figures[name]["images_per_second"] = 1 / figures[name]["median_s"]
-    return figures | {"parameters": parameters(model, theirs), "peer_rate_by_batch_size": tried}
+        timings[name]["images_per_second"] = 1 / timings[name]["median_s"]
+    return timings | {"parameters": parameters(model, theirs), "peer_rate_by_batch_size": tried}
 
 
-def cider(peer: Peer | None, folder: Path) -> Figures:
+def cider(peer: Peer | None, folder: Path) -> Timings:
     """Every round scores a batch that neither side has seen, straight after the other side ran."""
     rounds, examples, random = 100, make_examples(10_000), np.random.default_rng(0)
     references = [[[*workloads.word_numbers(c), 0] for c in e.tokenised] for e in examples]
@@ -125,19 +125,19 @@ def cider(peer: Peer | None, folder: Path) -> Figures:
     def score(name: str) -> None:
         found[name].append(scorers[name](*batches[len(found[name])]))
 
-    figures: Figures = alternate(
+    timings: Timings = alternate(
         {n: partial(score, n) for n in scorers}, torch.device("cpu"), rounds
     )
     if peer is not None:
-        figures["largest_difference"] = float(
+        timings["largest_difference"] = float(
             np.abs(np.subtract(found["ours"], found["peer"])).max()
         )
-        if figures["largest_difference"] > 1e-6:
-            raise SystemExit(f"the rewards differ by {figures['largest_difference']}")
-    return figures
+        if timings["largest_difference"] > 1e-6:
+            raise SystemExit(f"the rewards differ by {timings['largest_difference']}")
+    return timings
 
 
-def ratios(results: Figures) -> dict[str, float]:
+def ratios(results: Timings) -> dict[str, float]:
     compared = {
         "train_fp32": ("train", "peer_fp32", "ours_fp32"),
         "train_default": ("train", "peer_fp32", "ours_default"),
@@ -146,8 +146,8 @@ def ratios(results: Figures) -> dict[str, float]:
         **{name: (name, "peer", "ours") for name in ("beam_updown", "beam_transformer", "cider")},
     }
     return {
-        name: results[part][theirs]["median_s"] / results[part][own]["median_s"]
-        for name, (part, theirs, own) in compared.items()
+        name: results[part][theirs]["median_s"] / results[part][ours]["median_s"]
+        for name, (part, theirs, ours) in compared.items()
         if theirs in results.get(part, {})
     }
 
@@ -163,7 +163,7 @@ def main() -> None:
     device = choose_device(options.device)
     keep_freed_memory()  # as every stage does; in one process the peer gains from it too
     machine = hardware(device)
-    results: Figures = {}
+    results: Timings = {}
     with tempfile.TemporaryDirectory() as name:
         store = workloads.write_regions(Path(name) / "regions.h5", 512)
         ours, peer = Ours(store, device), options.peer and Peer(options.peer, store, device)
@@ -189,7 +189,7 @@ def main() -> None:
     }
     rounded = json.loads(json.dumps(report), parse_float=lambda text: float(f"{float(text):.4g}"))
     write_json(options.output, rounded, indent=1)
-    print(json.dumps(rounded["ratios"], indent=1), f"\nAll figures are in {options.output}")
+    print(json.dumps(rounded["ratios"], indent=1), f"\nAll timings are in {options.output}")
 
 
 if __name__ == "__main__":

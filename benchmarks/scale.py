@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,7 +90,7 @@ def dry_runs() -> dict[str, Any]:
         def plan(arguments: list[str]) -> None:
             subprocess.run([*snakemake, *arguments], cwd=empty, check=True, capture_output=True)
 
-        sides = {name: lambda own=own: plan(own) for name, own in overlays.items()}
+        sides = {name: partial(plan, arguments) for name, arguments in overlays.items()}
         return alternate(sides, torch.device("cpu"), rounds=5)
 
 

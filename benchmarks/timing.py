@@ -32,7 +32,7 @@ def alternate(
         {name: seconds(work, device) / per for name, work in sides.items()}
         for _ in range(rounds + 1)
     ]
-    return {name: summary([own[name] for own in times[1:]]) for name in sides}
+    return {name: summary([one_round[name] for one_round in times[1:]]) for name in sides}
 
 
 def summary(times: list[float]) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def summary(times: list[float]) -> dict[str, Any]:
 
 
 def peak_rate(device: torch.device, precision: str) -> float:
-    """The most FLOP/s that a large square product reaches, by PyTorch's default or our layer."""
+    """The most FLOP/s that a large square matmul reaches, by PyTorch's default or our layer."""
     size = 8192 if device.type == "cuda" else 2048
     dtype = torch.float32 if precision == "tf32" else getattr(torch, precision)
     layer = Linear(size, size, bias=False, device=device)

@@ -66,9 +66,9 @@ def make_examples(
     sizes = random.choice(list(lengths), images * CAPTIONS, p=counts / counts.sum())
     zipf = 1 / np.arange(1, words + 1)
     ranks = random.choice(words, sizes.sum(), p=zipf / zipf.sum())
-    texts = [" ".join(f"w{rank}" for rank in own) for own in np.split(ranks, sizes.cumsum()[:-1])]
+    texts = [" ".join(f"w{rank}" for rank in ids) for ids in np.split(ranks, sizes.cumsum()[:-1])]
     grouped = (texts[start : start + CAPTIONS] for start in range(0, len(texts), CAPTIONS))
-    return [Example(first + n, "", split, own, own) for n, own in enumerate(grouped)]
+    return [Example(first + n, "", split, group, group) for n, group in enumerate(grouped)]
 
 
 def write_regions(
@@ -99,8 +99,8 @@ class Ours:
     device: torch.device
 
     def _model(self, variant: str) -> Decoder:
-        own = recipe(variant, preset="paper", defaults={"model": AS_THE_PEER})
-        return build_model(own.model, Shape(vocabulary=len(VOCABULARY), width=WIDTH)).to(
+        settings = recipe(variant, preset="paper", defaults={"model": AS_THE_PEER})
+        return build_model(settings.model, Shape(vocabulary=len(VOCABULARY), width=WIDTH)).to(
             self.device
         )
 

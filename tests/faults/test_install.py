@@ -88,7 +88,7 @@ def test_only_conflicts_that_matter_are_shown(make, tmp_path):
     assert "black" not in said
 
 
-def test_the_java_stub_of_macos_is_passed_over(tmp_path, monkeypatch):
+def test_the_java_stub_of_macos_is_skipped(tmp_path, monkeypatch):
     stub = "echo 'The operation could not be completed. Unable to locate a Java Runtime.' >&2"
     for folder, script in {"stub": f"{stub}; exit 1", "env": "exit 0"}.items():
         (tmp_path / folder).mkdir()

@@ -69,7 +69,7 @@ def test_after_fetch_the_stage_needs_no_network_and_gives_each_photos_own_featur
             np.testing.assert_array_equal(stored.boxes, alone.boxes)
 
 
-@pytest.mark.parametrize("settings", [EXACT_GRID, *EVERY_NETWORK], ids=lambda own: own.describe())
+@pytest.mark.parametrize("settings", [EXACT_GRID, *EVERY_NETWORK], ids=lambda s: s.describe())
 def test_features_depend_on_neither_threads_nor_neighbours(settings):
     extractor, before = extractor_for(settings), torch.get_num_threads()
     results = []

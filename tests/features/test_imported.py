@@ -140,11 +140,11 @@ def test_folders_of_arrays(tmp_path, caplog, layout):
     att, box = tmp_path / "att", tmp_path / "box"
     for folder in (att, box, tmp_path / "val2014"):
         folder.mkdir()
-    for own in EXAMPLES:
+    for photo in EXAMPLES:
         extra = {"bbox": BOXES, "image_w": 640, "image_h": 480} if layout == "whole" else {}
-        np.savez(att / f"{own.id}.npz", feat=values(own.id), **extra)
-        np.save(box / f"{own.id:012}.npy", BOXES)
-        Image.new("RGB", (640, 480)).save(tmp_path / own.file)
+        np.savez(att / f"{photo.id}.npz", feat=values(photo.id), **extra)
+        np.save(box / f"{photo.id:012}.npy", BOXES)
+        Image.new("RGB", (640, 480)).save(tmp_path / photo.file)
     (att / "99.npz").write_text("another image's")
     files = [att, box] if layout == "two folders" else [att]
     found = imported(*files, dataset=Dataset("custom", tmp_path, EXAMPLES))[7]

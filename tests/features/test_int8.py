@@ -13,8 +13,8 @@ PICTURES = [picture(0), picture(1)]
 
 
 def extractor(**settings):
-    own = {"source": "transformers", "network": "facebook/dinov2-small", "image_size": 56}
-    return build_extractor(GridSettings(**own | {"precision": "fp32"} | settings))
+    network = {"source": "transformers", "network": "facebook/dinov2-small", "image_size": 56}
+    return build_extractor(GridSettings(**network | {"precision": "fp32"} | settings))
 
 
 @pytest.mark.parametrize("bias", [True, False])
@@ -41,7 +41,7 @@ def test_integers_are_close_to_floats_whatever_the_batch(monkeypatch):
 
 def test_other_hardware_uses_auto(monkeypatch):
     monkeypatch.setattr(int8, "is_fast", lambda device: False)
-    ours, auto = (extractor(precision=own)(PICTURES[:1])[0].values for own in ("int8", "auto"))
+    ours, auto = (extractor(precision=p)(PICTURES[:1])[0].values for p in ("int8", "auto"))
     assert np.array_equal(ours, auto)
 
 

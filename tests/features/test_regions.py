@@ -137,7 +137,7 @@ def test_a_grid_and_all_regions_over_it_run_each_network_once_for_a_photo(tmp_pa
 
 def test_a_pooled_grid_is_the_mean_of_its_backbones_cells():
     settings = GridSettings(source="pooled", backbone=EXACT_GRID, pool_to=2)
-    fine, coarse = (extractor_for(own)([picture(0)])[0] for own in (EXACT_GRID, settings))
+    fine, coarse = (extractor_for(s)([picture(0)])[0] for s in (EXACT_GRID, settings))
     means = fine.values.astype(float).reshape(2, 2, 2, 2, -1).mean((1, 3)).reshape(4, -1)
     assert relative_error(coarse.values, means) < 1e-3
     assert (coarse.grid, coarse.boxes[1].tolist()) == ((2, 2), [60, 0, 120, 40])
@@ -181,7 +181,7 @@ def test_detr_recalls_the_large_objects_of_real_photos():
 def test_tiles_cover_what_the_detector_leaves_and_small_boxes_go():
     plain = RegionSettings(backbone=EXACT_GRID, detector_size=128, count=100)
     covering = plain.model_copy(update={"tiles": 5, "min_area": 0.05})
-    before, after = (extractor_for(own)([picture(0)])[0] for own in (plain, covering))
+    before, after = (extractor_for(s)([picture(0)])[0] for s in (plain, covering))
     is_large = (before.box_shares[:, 2:] - before.box_shares[:, :2]).prod(1) >= 0.05
     assert 0 < is_large.sum() < before.count
     # The first tile is the whole image, which the detector may have found too.

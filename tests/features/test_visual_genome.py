@@ -122,11 +122,11 @@ def test_a_config_in_the_forks_keys_gives_the_same_network(files, tmp_path):
   ROI_BOX_HEAD: {RES5HALVE: False, POOLER_TYPE: ROIPool, ATTR: True, NUM_ATTRS: 400}
 """
     )
-    (named,), (own,) = (
+    (named,), (custom,) = (
         build_extractor(RegionSettings(**files | change, detector_size=24))([picture(1)])
         for change in ({}, {"detector": str(tmp_path / "fork.yaml")})
     )
-    np.testing.assert_equal(vars(own), vars(named))
+    np.testing.assert_equal(vars(custom), vars(named))
 
 
 def test_a_checkpoint_without_its_anchors_is_refused(extractor, tmp_path):

@@ -9,7 +9,7 @@ RESAMPLES = 200
 
 
 def simulate(rng, ease, shift=0.0):
-    """A run on images of the given ease, with luck of its own on each image."""
+    """A run on images of the given ease, with independent noise on each image."""
     images = len(ease)
     quality = np.clip(ease + shift + rng.normal(0, 0.1, images), 0, 1)
     length = rng.integers(6, 14, images)

@@ -37,11 +37,11 @@ def test_the_likelihood_is_that_of_each_word_in_turn(members, tmp_path):
         ids, each = vocabulary.encode(example.tokenised[0].split()), []
         for model in models:
             memory = model.encode(source.read([example.id]))
-            state, own = model.start(memory, 1), []
+            state, steps = model.start(memory, 1), []
             for before, word in zip([START, *ids], [*ids, END], strict=True):
                 output, state = model(Tokens.step(torch.tensor([before]), 1), memory, state)
-                own.append(output.logits.softmax(1)[0, word].item())
-            each.append(own)
+                steps.append(output.logits.softmax(1)[0, word].item())
+            each.append(steps)
         copies = len(example.tokenised)
         assert reading.nats == pytest.approx(-copies * np.log(np.mean(each, 0)).sum(), rel=1e-5)
         assert reading.tokens == copies * (len(ids) + 1)
@@ -67,8 +67,8 @@ def test_a_phrase_takes_its_best_word_and_is_set_against_the_others():
     attention = np.array([[0.25] * 4, [0.4, 0.1, 0, 0], [0.1, 0.1, 0.2, 0.6]])
     row = grounding_row(phrases, [attention], grid_boxes(2, 2), regions=True)
     (scores,) = Grounding.scores(np.array([row]), np.ones((1, 1)))
-    own, other = (0.8 + 0.6) / 2, (0.3 + 0.25) / 2
-    assert scores == pytest.approx([own, (0.5 + 0.25) / 2, other, own - other, 1])
+    correctness, other = (0.8 + 0.6) / 2, (0.3 + 0.25) / 2
+    assert scores == pytest.approx([correctness, (0.5 + 0.25) / 2, other, correctness - other, 1])
 
 
 BOX = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>50</xmax><ymax>200</ymax></bndbox>"
@@ -122,9 +122,9 @@ def test_uniform_attention_on_flickr8k_scores_the_boxes_area():
         for e in entries
         if e["split"] == "test"
     }
-    examples = [Example(name, name, "test", own, own) for name, own in texts.items()]
+    examples = [Example(name, name, "test", refs, refs) for name, refs in texts.items()]
     found = read_entities(real_data("entities/annotations.zip"), examples)
-    rows = [grounding_row(own, [np.ones((40, 49))] * 5, grid_boxes(7, 7), False) for own in found]
+    rows = [grounding_row(p, [np.ones((40, 49))] * 5, grid_boxes(7, 7), False) for p in found]
     (scores,) = Grounding.scores(np.array(rows), np.ones((1, 1000)))
     assert sum(map(len, found)) == pytest.approx(13_063, rel=0.04)
     assert scores[:4] == pytest.approx([0.311, 0.311, 0.306, 0], abs=0.006)

@@ -6,15 +6,15 @@ import pytest
 from attncap.metrics.significance import Runs, difference, verdicts
 
 RESAMPLES, TRIALS, VARIANTS = 300, 120, 8
-# In CIDEr points on 1,000 images: a run's luck on single images, what else seeds change, and how
+# In CIDEr points on 1,000 images: a run's noise on single images, what else seeds change, and how
 # far a difference between two designs moves with the choice of images.
-LUCK, SEEDS, IMAGES = 0.85, 0.5, 0.5
+PER_IMAGE, SEEDS, IMAGES = 0.85, 0.5, 0.5
 
 
 def system(rng, seeds, gain=0.0, between=SEEDS, parent=None):
     """Each source of noise moves the score once, and each resample again by as much."""
     noise = rng.normal(0, IMAGES / 2**0.5, RESAMPLES + 1) + rng.normal(
-        0, LUCK, (seeds, RESAMPLES + 1)
+        0, PER_IMAGE, (seeds, RESAMPLES + 1)
     )
     scores = gain + noise[:, 0] + rng.normal(0, between, seeds) + (parent.scores if parent else 0)
     return Runs(scores, scores[:, None] + noise[:, 1:] + (parent.deviations if parent else 0))
@@ -23,15 +23,15 @@ def system(rng, seeds, gain=0.0, between=SEEDS, parent=None):
 def study(rng, seeds, gain):
     """Five variants against a baseline, of which the first alone gains; and two more to pool."""
     pool = [system(rng, seeds, gain * (number == 1)) for number in range(VARIANTS)]
-    return [difference(own, pool[0], 1000, pool, margin=2) for own in pool[1:6]]
+    return [difference(runs, pool[0], 1000, pool, margin=2) for runs in pool[1:6]]
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5])
 def test_intervals_cover_and_a_table_of_equal_variants_seldom_has_a_winner(seeds):
     rng = np.random.default_rng(seeds)
     studies = [study(rng, seeds, 0) for _ in range(TRIALS)]
-    assert 0.93 < np.mean([d.low <= 0 <= d.high for own in studies for d in own]) < 0.99
-    assert np.mean([bool({"better", "worse"} & set(verdicts(own))) for own in studies]) < 0.08
+    assert 0.93 < np.mean([d.low <= 0 <= d.high for study in studies for d in study]) < 0.99
+    assert np.mean([bool({"better", "worse"} & set(verdicts(study))) for study in studies]) < 0.08
 
 
 def test_a_further_seed_never_lowers_power():
@@ -58,7 +58,9 @@ def test_pairing_a_child_with_its_parent_keeps_coverage_and_cancels_what_it_inhe
     for _ in range(2 * TRIALS):
         pool = [system(rng, 3, between=4) for _ in range(VARIANTS)]
         child = system(rng, 3, between=0, parent=pool[0]) if inherits else pool[1]
-        paired, unpaired = (difference(child, pool[0], 1000, pool, own) for own in (True, False))
+        paired, unpaired = (
+            difference(child, pool[0], 1000, pool, follows) for follows in (True, False)
+        )
         found.append(paired.low <= 0 <= paired.high)
         reaches.append((paired.high - paired.low) / (unpaired.high - unpaired.low))
     assert np.mean(found) > 0.92

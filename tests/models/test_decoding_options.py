@@ -63,7 +63,7 @@ def test_blocking_finds_the_best_captions_without_a_repeat(models, n):
     allowed = [caption for caption in all_captions(5) if not repeats(caption, n)]
     settings = {"beam": 400, "max_length": 5, "length_normalisation": 2, "n_best": 8}
     found = decode(models, no_repeat_ngram=n, **settings)
-    assert any(repeats(h.ids, n) for own in decode(models, **settings) for h in own)
+    assert any(repeats(h.ids, n) for ranked in decode(models, **settings) for h in ranked)
     for image, hypotheses in enumerate(found):
         scores = {
             caption: sum(math.log(p[t][word]) for t, word in enumerate(caption)) / len(caption) ** 2
@@ -74,7 +74,9 @@ def test_blocking_finds_the_best_captions_without_a_repeat(models, n):
 
 def plain_distribution(p, so_far, temperature=1, top_k=99, top_p=1, no_repeat_ngram=99):
     words = [
-        w for w in [*WORDS, *[END] * bool(so_far)] if not repeats([*so_far, w], no_repeat_ngram)
+        w
+        for w in ([*WORDS, END] if so_far else WORDS)
+        if not repeats([*so_far, w], no_repeat_ngram)
     ]
     ranked = sorted(words, key=lambda word: -p[word])[:top_k]
     weights = {word: p[word] ** (1 / temperature) for word in ranked}
@@ -114,18 +116,18 @@ def test_samples_follow_the_reshaped_distribution(models, settings):
 @pytest.mark.parametrize("settings", [{"top_k": 1}, {"top_p": 1e-300}, {"temperature": 1e-300}])
 def test_the_narrowest_sampling_is_greedy(models, settings):
     drawn, greedy = decode(models, **settings), decode(models, beam=1)
-    assert [own[0].ids for own in drawn] == [own[0].ids for own in greedy]
+    assert [ranked[0].ids for ranked in drawn] == [ranked[0].ids for ranked in greedy]
 
 
 def test_the_highest_temperature_keeps_the_ban(models):
     found = decode(models, n_best=20, temperature=1e300, no_repeat_ngram=1)
-    assert not any(repeats(h.ids, 1) for own in found for h in own)
+    assert not any(repeats(h.ids, 1) for ranked in found for h in ranked)
 
 
 @pytest.mark.parametrize("settings", [{"temperature": 2}, {"temperature": 2, "consensus": 5}])
 def test_a_draw_depends_on_the_seed_and_not_on_the_batch(models, settings):
     def captions(images=slice(None), seed=0):
-        return [own[0].ids for own in decode(models, images, seed=seed, **settings)]
+        return [ranked[0].ids for ranked in decode(models, images, seed=seed, **settings)]
 
     assert captions() == [captions([image])[0] for image in range(6)]
     assert captions() == captions([5, 4, 3, 2, 1, 0])[::-1]
@@ -133,7 +135,7 @@ def test_a_draw_depends_on_the_seed_and_not_on_the_batch(models, settings):
 
 
 def test_images_do_not_share_their_random_numbers(models):
-    assert len({tuple(own[0].ids) for own in decode(models, temperature=1e9)}) > 3
+    assert len({tuple(ranked[0].ids) for ranked in decode(models, temperature=1e9)}) > 3
 
 
 @pytest.mark.parametrize(
@@ -187,9 +189,9 @@ def test_consensus_ranks_the_distinct_draws_by_agreement(models):
 
 
 def test_a_config_reaches_the_signature():
-    own = {"top_p": "0.9", "consensus": "32", "seed": "12345678", "no_repeat_ngram": "3"}
-    variants = toy.experiment({"variants": {"hard": {"decoding": own}}}).variants
-    assert variants["hard"].decoding.signature() == own | {"max_length": "20"}
+    decoding = {"top_p": "0.9", "consensus": "32", "seed": "12345678", "no_repeat_ngram": "3"}
+    variants = toy.experiment({"variants": {"hard": {"decoding": decoding}}}).variants
+    assert variants["hard"].decoding.signature() == decoding | {"max_length": "20"}
     assert list(variants["soft"].decoding.signature()) == [
         "beam",
         "length_normalisation",

@@ -128,12 +128,12 @@ def test_knowing_when_to_look(variant):
 
 
 def arnet_loss(arnet, states):
-    own = c = torch.zeros_like(states[0])
+    h_ar = c = torch.zeros_like(states[0])
     loss = 0
     for t, h in enumerate(states):
-        own, c = cell(h, own, c, arnet.gates_input, arnet.gates_state)
+        h_ar, c = cell(h, h_ar, c, arnet.gates_input, arnet.gates_state)
         if t > 0:
-            loss += ((affine(arnet.reconstruct, own) - states[t - 1]) ** 2).sum()
+            loss += ((affine(arnet.reconstruct, h_ar) - states[t - 1]) ** 2).sum()
     return 0.005 * loss
 
 
@@ -163,10 +163,12 @@ def test_updown(sentinel, saliency, arnet):
                 slot = slot / slot.norm() * sum(v_i.norm() for v_i in v) / len(v)
                 slots.append((slot, affine(m.saliency_key, slot)))
             if sentinel:
-                own = m.sentinel
-                W = cat([own.gate_word.weight, own.gate_mean.weight, own.gate_state.weight], 1)
-                g = sigmoid(W @ cat([x1, h1_before]) + own.gate_word.bias)
-                s = affine(own.W_s, g * tanh(c1))
+                layer = m.sentinel
+                W = cat(
+                    [layer.gate_word.weight, layer.gate_mean.weight, layer.gate_state.weight], 1
+                )
+                g = sigmoid(W @ cat([x1, h1_before]) + layer.gate_word.bias)
+                s = affine(layer.W_s, g * tanh(c1))
                 slots.append((s, affine(m.attention.W_key, s)))
             alpha = softmax(stack([score(m.attention, key, h1) for _, key in slots]), 0)
             v_hat = sum(w * value for w, (value, _) in zip(alpha, slots, strict=True))

@@ -35,9 +35,9 @@ def loss_and_gradients(variant, device, context, masked=False):
     batch = toy.batch(features, toy.targets(LENGTHS, shape=SHAPE)).to(torch.device(device))
     torch.manual_seed(0)
     with context:
-        figures = CrossEntropy(model, toy.recipe(variant, {"label_smoothing": 0.1}).training)(batch)
-    figures["loss"].backward()
-    return figures, {name: parameter.grad for name, parameter in model.named_parameters()}
+        losses = CrossEntropy(model, toy.recipe(variant, {"label_smoothing": 0.1}).training)(batch)
+    losses["loss"].backward()
+    return losses, {name: parameter.grad for name, parameter in model.named_parameters()}
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -114,7 +114,7 @@ def test_captions(variant, device):
 def test_mixed_precision_stays_close(variant, device, dtype):
     mixed = loss_and_gradients(variant, device, torch.autocast(device, dtype))[1]
     exact = loss_and_gradients(variant, device, nullcontext())[1]
-    mixed, exact = (torch.cat([g.flatten() for g in own.values()]) for own in (mixed, exact))
+    mixed, exact = (torch.cat([g.flatten() for g in grads.values()]) for grads in (mixed, exact))
     assert 0 < (mixed - exact).norm() < 0.1 * exact.norm()
 
 

@@ -21,17 +21,17 @@ def setup(baseline=0.0, **hard):
     objective = CrossEntropy(model, toy.recipe("hard").training)
 
     def along(path):
-        """The objective's figures, and p(s | a) and log p(y | s, a), with the locations forced."""
+        """The objective's losses, and p(s | a) and log p(y | s, a), with the locations forced."""
         locations, alphas = iter(path), []
         model.hard.draw = lambda _: torch.tensor([next(locations)])
         model.hard.baseline.fill_(baseline)
-        figures = objective(batch)
+        losses = objective(batch)
         locations = iter(path)
         hook = model.hard.register_forward_pre_hook(lambda _, inputs: alphas.append(inputs[0][0]))
         logits = teacher_force(model, batch.features, batch.captions).logits
         hook.remove()
         log_p_y = logits.log_softmax(1)[range(STEPS), batch.captions.targets].sum()
-        return figures, alphas, log_p_y
+        return losses, alphas, log_p_y
 
     return model, along
 
@@ -45,29 +45,29 @@ def test_the_estimators_expectation_is_the_gradient_of_the_bound(baseline):
     model, along = setup(baseline)
     bound, expectation = 0, 0
     for path in itertools.product(range(3), repeat=STEPS):
-        figures, alphas, log_p_y = along(path)
+        losses, alphas, log_p_y = along(path)
         p_s = torch.stack([alpha[s] for alpha, s in zip(alphas, path, strict=True)]).prod()
         bound += p_s * log_p_y
-        expectation += p_s.detach() * gradient(-figures["loss"], model)
+        expectation += p_s.detach() * gradient(-losses["loss"], model)
     torch.testing.assert_close(expectation, gradient(bound, model))
 
 
 def test_the_default_terms_and_the_moving_baseline():
     model, along = setup(-1.5, reward="mean", reinforce_weight=0.1, entropy_weight=0.002)
     path = (2, 0, 1)
-    figures, alphas, log_p_y = along(path)
+    losses, alphas, log_p_y = along(path)
     reward = log_p_y.item() / STEPS
     log_p_s = sum(alpha[s].log() for alpha, s in zip(alphas, path, strict=True)).item()
     entropy = sum(-(alpha * alpha.log()).sum() for alpha in alphas).item()
-    assert figures["reinforce"].item() == pytest.approx(-0.1 * (reward + 1.5) * log_p_s)
-    assert figures["entropy"].item() == pytest.approx(-0.002 * entropy)
+    assert losses["reinforce"].item() == pytest.approx(-0.1 * (reward + 1.5) * log_p_s)
+    assert losses["entropy"].item() == pytest.approx(-0.002 * entropy)
     assert model.state_dict()["hard.baseline"].item() == pytest.approx(0.9 * -1.5 + 0.1 * reward)
 
 
 def test_images_on_the_expectation_get_no_reinforce_term():
     model, along = setup(-1.5, expectation_share=1, entropy_weight=1)
-    figures, _, _ = along((0, 0, 0))
-    assert figures["reinforce"] == figures["entropy"] == 0
+    losses, _, _ = along((0, 0, 0))
+    assert losses["reinforce"] == losses["entropy"] == 0
     assert model.hard.baseline.item() == pytest.approx(-1.5)
 
 

@@ -67,7 +67,7 @@ def plain_beam_search(model, image, beam, limit, power):
         for ids, score in growing:
             log_p = log_probabilities([model], image, [[*ids, END]])[0][0, -1]
             candidates += [
-                ([*ids, w], score + log_p[w].item()) for w in [*WORDS, *[END] * bool(ids)]
+                ([*ids, w], score + log_p[w].item()) for w in ([*WORDS, END] if ids else WORDS)
             ]
         kept = sorted(candidates, key=lambda candidate: -candidate[1])[:beam]
         growing = [c for c in kept if c[0][-1] != END and length < limit]

@@ -78,7 +78,7 @@ def test_another_width_keeps_the_angles_between_words(width):
     vectors = 5 + random.normal(size=(30, 3)) @ random.normal(size=(3, 8))
     fitted, centred = fit_to_width(vectors, width), vectors - vectors.mean(0)
     assert fitted.shape == (30, width) and np.square(fitted).mean() == pytest.approx(1)
-    ours, theirs = (own @ own.T / np.square(own).sum() for own in (fitted, centred))
+    ours, theirs = (x @ x.T / np.square(x).sum() for x in (fitted, centred))
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
@@ -116,7 +116,7 @@ def fit(data, variant, frozen, name="mine", **options):
 @pytest.mark.parametrize("variant", LAYERS)
 def test_every_family_starts_from_them_frozen_or_not(data, variant, tmp_path):
     (_, frozen), (_, free) = (
-        fit(data, variant, own, word_vectors=tmp_path / "vectors") for own in (True, False)
+        fit(data, variant, frozen, word_vectors=tmp_path / "vectors") for frozen in (True, False)
     )
     table, moved = (file.weights[0][f"{LAYERS[variant]}.weight"] for file in (frozen, free))
     lake, ball, dogs, boat = Vocabulary(frozen.header.words).encode(
@@ -134,9 +134,7 @@ def test_every_family_starts_from_them_frozen_or_not(data, variant, tmp_path):
 def test_they_stay_frozen_in_a_variant_that_follows(data, tmp_path):
     path, parent = fit(data, "updown", True, word_vectors=tmp_path / "vectors")
     _, child = fit(data, "updown", True, "child", parent=path)
-    same = [
-        name for name, own in parent.weights[0].items() if (child.weights[0][name] == own).all()
-    ]
+    same = [name for name, w in parent.weights[0].items() if (child.weights[0][name] == w).all()]
     assert same == ["W_e.weight"]
 
 

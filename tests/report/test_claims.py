@@ -106,7 +106,7 @@ def test_wrong_shapes_do_not_count_against_relations():
         "transformer": [true] * 20 + [false] * 20,
         "transformer_sca": [true] * 30 + ["a red star is above a blue square"] * 9 + ["a"],
     }
-    by_image = {variant: list(enumerate(own)) for variant, own in captions.items()}
+    by_image = {variant: list(enumerate(texts)) for variant, texts in captions.items()}
     found = measure_relations(by_image, TRUTH, ClaimSettings(), 500)
     sca = found["variants"]["transformer_sca"]
     assert [sca[key] for key in ("true", "false", "wrong_shape", "no_relation")] == [30, 0, 9, 1]

@@ -107,9 +107,9 @@ def test_a_note_says_who_is_judged_by_its_own_backbone(tmp_path, features, judge
 )
 def test_the_lead_is_put_in_words(tmp_path, lead, seeds, verdict):
     scores = [
-        write_score(tmp_path, name, BASE + shift + own, seed)
+        write_score(tmp_path, name, BASE + shift + offset, seed)
         for name, shift in [("updown", 0), ("best", lead + WOBBLE)]
-        for seed, own in enumerate(seeds)
+        for seed, offset in enumerate(seeds)
     ]
     words = lead_in_words(Study(scores, ReportSettings(names=NAMES, resamples=500)))
     assert words.startswith(f"Ours (R&D) leads Up-Down by {100 * lead:.1f} CIDEr points (95%")

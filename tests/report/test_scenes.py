@@ -67,7 +67,7 @@ def test_every_caption_is_true_of_the_pixels(folder):
 
 def test_other_pictures_references_score_low(folder):
     captions = [[" ".join(s["tokens"]) for s in entry["sentences"]] for entry in entries(folder)]
-    scorer, held_out = FastScorer([own[1:] for own in captions]), [own[0] for own in captions]
+    scorer, held_out = FastScorer([c[1:] for c in captions]), [c[0] for c in captions]
     assert scorer.score(held_out).corpus["CIDEr"] > 3 * scorer.shuffled_cider(held_out)
 
 

@@ -258,7 +258,7 @@ def test_scores_that_cannot_be_compared_are_refused(tmp_path):
 def test_runs_with_other_settings_are_not_seeds(tmp_path, other, named):
     first = {"recipe": {"training": {"epochs": 2}}}
     paths = [
-        write_score(tmp_path, "a", [1, 2], n, **first | own) for n, own in enumerate([{}, other])
+        write_score(tmp_path, "a", [1, 2], n, **first | edit) for n, edit in enumerate([{}, other])
     ]
     with pytest.raises(InputError, match=rf"a.seed1.json: made with other settings .*\({named}\)"):
         Study(paths, ReportSettings())

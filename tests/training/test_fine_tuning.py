@@ -75,9 +75,7 @@ def test_the_two_halves_give_the_grid(tmp_path, network, options, changes, stage
     settings = GridSettings(
         source="frozen_stages", backbone=grid, tuned_stages=stages, from_pixels=from_pixels
     )
-    (whole,), (half,) = (
-        build_extractor(own)([picture(0)]) for own in (GridSettings(**grid), settings)
-    )
+    (whole,), (half,) = (build_extractor(s)([picture(0)]) for s in (GridSettings(**grid), settings))
     layers = type(settings).implementation.remaining_layers(settings).eval()
     assert relative_error(layers(torch.from_numpy(half.values)[None])[0], whole.values) < 2e-3
     assert half.grid == whole.grid and (half.boxes == whole.boxes).all()
@@ -155,9 +153,7 @@ def study(tmp_path_factory):
     def weights(name):
         return ModelFile.load(fit(name)).weights[0]
 
-    pretrained = {
-        name: own.numpy() for name, own in load_file(folder / "model.safetensors").items()
-    }
+    pretrained = {name: w.numpy() for name, w in load_file(folder / "model.safetensors").items()}
     return SimpleNamespace(**locals())
 
 
@@ -174,11 +170,9 @@ def test_the_frozen_stages_do_not_move_and_the_others_do(study, name):
 
 def test_the_cnn_and_the_parents_decoder_each_move_at_their_own_rate(study):
     """Adam's first step is its rate."""
-    before = {f"decoder.{name}": own for name, own in study.weights("soft").items()}
-    before |= {f"cnn.tuned.{name}": own for name, own in study.pretrained.items()}
-    steps = {
-        name: np.abs(own - before[name]).max() for name, own in study.weights("one_step").items()
-    }
+    before = {f"decoder.{name}": w for name, w in study.weights("soft").items()}
+    before |= {f"cnn.tuned.{name}": w for name, w in study.pretrained.items()}
+    steps = {name: np.abs(w - before[name]).max() for name, w in study.weights("one_step").items()}
     for part, rate in [("cnn.", 1e-4), ("decoder.", 0.01)]:
         largest = max(step for name, step in steps.items() if name.startswith(part))
         assert largest == pytest.approx(rate, rel=0.01)

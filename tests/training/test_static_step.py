@@ -63,8 +63,8 @@ def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(Dropout, "forward", torch.nn.Dropout.forward)
     for module in ("adam", "adamax"):
         name = f"{module}._get_capturable_supported_devices"
-        own = __import__(f"torch.optim.{module}", fromlist=["_"])
-        monkeypatch.setattr(own, name.partition(".")[2], lambda **_: ["cpu", "cuda"])
+        optim = __import__(f"torch.optim.{module}", fromlist=["_"])
+        monkeypatch.setattr(optim, name.partition(".")[2], lambda **_: ["cpu", "cuda"])
     monkeypatch.setattr(step, "make_optimiser", lambda m, s, capturable: make_optimiser(m, s, True))
 
 
@@ -91,14 +91,14 @@ def objective(variant, device="cpu", dropout=0, **training):
     model = toy.model(variant, dropout=dropout, encoder_layers=1, decoder_layers=1).to(device)
     if settings.objective == "cross_entropy":
         return CrossEntropy(model, settings)
-    examples = [Example(n, "", "train", own, own) for n, own in enumerate(REFERENCES)]
+    examples = [Example(n, "", "train", texts, texts) for n, texts in enumerate(REFERENCES)]
     return SelfCritical(model, settings, training_reward(examples, Vocabulary("abcdefgh")))
 
 
 def static(variant, graphs=Traced, device="cpu", **options):
-    own = objective(variant, device, **options)
+    criterion = objective(variant, device, **options)
     return StaticUpdater(
-        own, own.settings, torch.device(device), True, device == "cpu" and graphs()
+        criterion, criterion.settings, torch.device(device), True, device == "cpu" and graphs()
     )
 
 
@@ -109,13 +109,13 @@ def test_padded_equals_packed_in_loss_and_gradients(variant, masked, no_chance):
         drawn = toy.targets([1, 4, 2, 3, 4] * len(batch.images))
         found = []
         for layout in (Captions.pack, Captions.padded):
-            own = objective(variant, label_smoothing=0.1)
-            inputs = own.host_inputs(batch, lambda drawn=drawn: drawn)
+            criterion = objective(variant, label_smoothing=0.1)
+            inputs = criterion.host_inputs(batch, lambda drawn=drawn: drawn)
             longer = torch.nn.functional.pad(inputs["targets"], (0, 3))
-            figures = own.padded(batch.features, layout(longer, len(batch.images)), inputs)
-            figures["loss"].backward()
-            gradients = {name: value.grad for name, value in own.named_parameters()}
-            found.append((figures, gradients, dict(own.named_buffers())))
+            losses = criterion.padded(batch.features, layout(longer, len(batch.images)), inputs)
+            losses["loss"].backward()
+            gradients = {name: value.grad for name, value in criterion.named_parameters()}
+            found.append((losses, gradients, dict(criterion.named_buffers())))
         torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
 
 
@@ -166,27 +166,32 @@ def test_replays_on_refilled_buffers_give_eager_trainings_weights(
     # The likeliest word every other step, so that any batch's size draws the same captions.
     fixed = lambda like: torch.arange(len(like), device=like.device)[:, None] % 5 / 5 + 0.1  # noqa: E731
     monkeypatch.setattr(torch, "rand_like", fixed)
-    replayed, own = (
+    replayed, criterion = (
         static(variant, device=device, optimiser=optimiser),
         objective(variant, device, optimiser=optimiser),
     )
-    eager, start = Updater(own, own.settings, torch.device(device)), replayed._weights()
+    eager, start = Updater(criterion, criterion.settings, torch.device(device)), replayed._weights()
     for batch, rate in zip([*batches(), *batches()], itertools.count(1e-3, 1e-3), strict=False):
         torch.testing.assert_close(replayed(batch, rate), eager(batch, rate), atol=1e-3, rtol=1e-3)
-    expected = torch.cat([parameter.detach().flatten() for parameter in own.parameters()])
+    expected = torch.cat([parameter.detach().flatten() for parameter in criterion.parameters()])
     assert (replayed._weights() - expected).norm() < 0.03 * (expected - start).norm()
     assert len(replayed.replays) == 2
     assert replayed.record()["step"] == "cuda_graph"
 
 
 def test_a_replay_keeps_each_groups_share_of_a_changing_rate():
-    own = objective("soft", weight_decay=0)
-    own.model.E.rate_share = 0.1
-    updater, batch = StaticUpdater(own, own.settings, CPU, True, Traced()), next(batches())
+    criterion = objective("soft", weight_decay=0)
+    criterion.model.E.rate_share = 0.1
+    updater, batch = (
+        StaticUpdater(criterion, criterion.settings, CPU, True, Traced()),
+        next(batches()),
+    )
     for rate in (1e-5, 3e-5):  # so small that the gradient stays, and Adam's step is its rate
-        before = [layer.weight.detach().clone() for layer in (own.model.E, own.model.L_o)]
+        before = [
+            layer.weight.detach().clone() for layer in (criterion.model.E, criterion.model.L_o)
+        ]
         updater(batch, rate)
-        steps = [(own.model.E.weight - before[0]), (own.model.L_o.weight - before[1])]
+        steps = [(criterion.model.E.weight - before[0]), (criterion.model.L_o.weight - before[1])]
         assert [s.abs().max().item() for s in steps] == pytest.approx([rate / 10, rate], rel=0.15)
 
 
@@ -273,9 +278,12 @@ def test_a_family_that_cannot_be_captured_trains_eagerly(
     monkeypatch.setattr(type(toy.model("spatial")), "penalties", penalties)
     with pytest.raises(TrainingError, match=cause):
         static("spatial", device=device)(next(batches()), 1e-3)
-    updater, own = static("spatial", device=device, dropout=0.2), objective("spatial", device, 0.2)
+    updater, criterion = (
+        static("spatial", device=device, dropout=0.2),
+        objective("spatial", device, 0.2),
+    )
     updater.required = False
-    for each in updater, Updater(own, own.settings, torch.device(device)):
+    for each in updater, Updater(criterion, criterion.settings, torch.device(device)):
         torch.manual_seed(0)
         for batch in batches():
             each(batch, 1e-3)
@@ -284,7 +292,7 @@ def test_a_family_that_cannot_be_captured_trains_eagerly(
     ]
     assert updater.record()["step"] == "eager"
     if penalties is not keeps_state_in_python:
-        torch.testing.assert_close(updater.objective.state_dict(), own.state_dict())
+        torch.testing.assert_close(updater.objective.state_dict(), criterion.state_dict())
 
 
 @pytest.mark.parametrize("paths", ["gg", "ge", "eg"], ids=["graph", "then eager", "then graph"])
@@ -293,9 +301,9 @@ def test_a_killed_run_resumes_on_either_path(paths, tmp_path, monkeypatch):
     recipe = toy.recipe("updown", {"epochs": 3, "batch_images": 5, "precision": "fp32"})
 
     def fit(name, path, dies_at=None):
-        def updater(own, job):
-            made = StaticUpdater(own, own.settings, CPU, True, Untraced())
-            return made if path == "g" else eager(own, job)
+        def updater(criterion, job):
+            made = StaticUpdater(criterion, criterion.settings, CPU, True, Untraced())
+            return made if path == "g" else eager(criterion, job)
 
         steps, seed = itertools.count(1), loop._seed
         with monkeypatch.context() as patch:

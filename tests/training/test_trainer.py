@@ -144,9 +144,9 @@ def test_the_kept_weights_are_the_moving_average(data, tmp_path, monkeypatch):
     def recorded(self, batch, rate):
         weight = self.objective.model.W_p.weight
         steps.extend([] if steps else [weight.detach().clone()])
-        figures = update(self, batch, rate)
+        losses = update(self, batch, rate)
         steps.append(weight.detach().clone())
-        return figures
+        return losses
 
     monkeypatch.setattr(Updater, "__call__", recorded)
     script_scores(monkeypatch, [0.1, 0.2, 0.3])
@@ -211,8 +211,8 @@ def test_validation_captions_do_not_depend_on_the_references(data):
     source, vocabulary = FeatureSource(FeatureStore(data["features"])), Vocabulary("abcdefgh")
     model, group = toy.model("soft"), ProcessGroup(torch.device("cpu"))
     first, second = (
-        Validation(own, source, vocabulary, DecodingSettings(), group)
-        for own in (examples, changed)
+        Validation(split, source, vocabulary, DecodingSettings(), group)
+        for split in (examples, changed)
     )
     assert first.captions(model) == second.captions(model)
     echoes = [
@@ -240,11 +240,13 @@ def test_batches_hold_each_images_own_captions_and_features(data, workers):
     seen = []
     for batch in load_batches(batches, epoch_order(12, 5, 1, 0), torch.device("cpu"), workers):
         targets = batch.captions.tokens.by_caption.pad(batch.captions.targets)
-        for row, own in enumerate(targets.unflatten(0, (len(batch.images), -1)).tolist()):
+        for row, captions in enumerate(targets.unflatten(0, (len(batch.images), -1)).tolist()):
             example = examples[batch.images[row]]
             words = example.tokenised[0].split()
-            expected = vocabulary.encode(words[:6]) + [END] * (len(words) <= 6)
-            real = [[word for word in caption if word != PAD] for caption in own if any(caption)]
+            expected = vocabulary.encode(words[:6]) + ([END] if len(words) <= 6 else [])
+            real = [
+                [word for word in caption if word != PAD] for caption in captions if any(caption)
+            ]
             assert real == [expected] * len(example.tokenised)
             assert (UNKNOWN in expected) == ("dogs" in words)
             assert np.array_equal(batch.features.values[row], store.get(example.id).values)

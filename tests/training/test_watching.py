@@ -121,7 +121,7 @@ def test_the_time_left_is_that_of_the_batches_so_far():
     assert watcher.state["seconds_left"] == pytest.approx(60 / 15 * 25)
 
 
-def test_tensorboard_gets_each_figure_once_across_a_restart(work, monkeypatch):
+def test_tensorboard_gets_each_value_once_across_a_restart(work, monkeypatch):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     monkeypatch.setattr(loop, "STEPS_BETWEEN_READINGS", 2)
     validating(monkeypatch, 0.25, fail, 0.5, 0.75)

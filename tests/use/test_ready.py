@@ -49,7 +49,7 @@ def test_the_file_writes_the_captions_that_give_the_row():
 
     committed = json.loads(CAPTIONS.read_text())[:PHOTOS]
     found = attncap.Captioner()([references.with_name("images") / c["image_id"] for c in committed])
-    same = sum(text == own["caption"] for text, own in zip(found, committed, strict=True))
+    same = sum(text == row["caption"] for text, row in zip(found, committed, strict=True))
     print(f"{same} of {len(found)} captions are the committed ones")
     assert same >= len(found) / 2  # another processor rounds the features differently
 
@@ -84,9 +84,9 @@ def test_a_terminal_shows_the_backbones_download(tmp_path):
     termios.tcsetwinsize(terminal, (24, 100))
     with HTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        own = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
         kept = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-        subprocess.run([sys.executable, "-c", fetch], env=kept | own, stderr=terminal, timeout=120)
+        subprocess.run([sys.executable, "-c", fetch], env=kept | hub, stderr=terminal, timeout=120)
         server.shutdown()
     os.close(terminal)
     with os.fdopen(screen, "rb", 0) as shown:

@@ -157,4 +157,4 @@ def test_caffes_own_table_is_read(tmp_path):
     assert 0 <= first.classes.min() <= first.classes.max() < 1600
     # Another photo's features would not pass for this one's.
     cosines = torch.cosine_similarity(first.values, second.values)
-    assert cosines.mean() < known_features.LEAST["cosine"] / 2
+    assert cosines.mean() < known_features.MINIMUM["cosine"] / 2

@@ -23,7 +23,7 @@ class FeatureSetSettings(EntrySettings):
     reads_files: ClassVar[bool] = False
     in_one_shard: ClassVar[bool] = False
     # The model then holds its implementation's `remaining_layers`, to tune them.
-    is_unfinished: ClassVar[bool] = False
+    has_trainable_stages: ClassVar[bool] = False
 
     kind: Literal["grid", "regions", "saliency"]
     source: str
@@ -108,7 +108,7 @@ class DerivedSettings(FeatureSetSettings):
 
     @model_validator(mode="after")
     def _backbone_is_a_network(self) -> Self:
-        if self.backbone.reads_files or self.backbone.is_unfinished or self.backbone.parts():
+        if self.backbone.reads_files or self.backbone.has_trainable_stages or self.backbone.parts():
             raise ValueError(
                 f"`backbone` must be a network's own grid, not one of the source "
                 f"'{self.backbone.source}'"

@@ -43,7 +43,7 @@ def load_transformers(
         raise InputError(f"'{network}' lacks {len(missing)} weights, such as {missing[0]}")
     model = getattr(model, "vision_model", model)
     if isinstance(embeddings := getattr(model, "embeddings", None), nn.Module):
-        embeddings.register_forward_hook(_tokens_in_rows)
+        embeddings.register_forward_hook(_make_contiguous)
     check_patches(network, side, getattr(model.config, "patch_size", 1))
     trained = read_json(folder / "preprocessor_config.json")
     mean, std = [0.0] * 3, [1.0] * 3
@@ -55,15 +55,15 @@ def load_transformers(
     return model, Inputs(side, mean, std, resample)
 
 
-def _tokens_in_rows(_: nn.Module, inputs: Any, tokens: Any) -> Any:
-    """SigLIP's leave it transposed and so stay, which slows every layer after it."""
+def _make_contiguous(_: nn.Module, inputs: Any, tokens: Any) -> Any:
+    """SigLIP's embeddings are not contiguous, which slows every later layer."""
     return tokens.contiguous() if isinstance(tokens, Tensor) and tokens.ndim == 3 else tokens
 
 
 def position_options(model: Any, side: int) -> dict[str, bool]:
-    """Some transformers must be asked to stretch their positions to another image size."""
-    can_stretch = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
-    needed = can_stretch and getattr(model.config, "image_size", side) != side
+    """Some transformers must be asked to interpolate their position embeddings to another size."""
+    can_interpolate = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+    needed = can_interpolate and getattr(model.config, "image_size", side) != side
     return {"interpolate_pos_encoding": True} if needed else {}
 
 

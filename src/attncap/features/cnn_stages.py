@@ -15,7 +15,7 @@ from attncap.features.network import Inputs
 _IMAGES_AT_ONCE = 32
 
 
-class Cut:
+class StageSplit:
     """The layers of a timm network by name, and the shapes between them."""
 
     def __init__(self, model: Any, name: str, side: int, tuned_stages: int, pool_to: int | None):
@@ -36,10 +36,10 @@ def _chain(model: Any, ends: list[str], side: int) -> tuple[list[str], list[tupl
     names: dict[nn.Module, str] = {}
     for name, child in model.named_children():
         holds_stages = any(end.startswith(f"{name}.") for end in ends)
-        inner = {layer: f"{name}.{own}" for own, layer in child.named_children()}
+        inner = {layer: f"{name}.{key}" for key, layer in child.named_children()}
         names |= inner if holds_stages else {child: name}
     called: list[nn.Module] = []
-    hooks = [own.register_forward_pre_hook(lambda layer, _: called.append(layer)) for own in names]
+    hooks = [m.register_forward_pre_hook(lambda layer, _: called.append(layer)) for m in names]
     x = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0))
     expected, shapes = model.forward_features(x), [(side, side, 3)]
     for hook in hooks:
@@ -62,7 +62,7 @@ def sequence(model: nn.Module, names: list[str]) -> nn.Sequential:
 
 
 def into_slots(maps: Tensor, slots: int) -> Tensor:
-    """[B, H, W, C] as [B, slots, width]: stored so, its slots' boxes are the final grid's."""
+    """[B, H, W, C] as [B, slots, width]: so that the stored boxes are the final grid's."""
     flat = maps.flatten(1)
     return functional.pad(flat, (0, -flat.shape[1] % slots)).unflatten(1, (slots, -1))
 
@@ -70,12 +70,12 @@ def into_slots(maps: Tensor, slots: int) -> Tensor:
 class TunedStages(nn.Module):
     """From what `into_slots` stored to the grid's values [B, S, D]."""
 
-    def __init__(self, model: nn.Module, cut: Cut, pixels: Inputs | None) -> None:
+    def __init__(self, model: nn.Module, split: StageSplit, pixels: Inputs | None) -> None:
         super().__init__()
-        self.grid, self.pixels = cut.grid, pixels
-        self.shape = (pixels.side, pixels.side, 3) if pixels else cut.shape
-        self.frozen = sequence(model, cut.frozen if pixels else [])
-        self.tuned = sequence(model, cut.tuned)
+        self.grid, self.pixels = split.grid, pixels
+        self.shape = (pixels.side, pixels.side, 3) if pixels else split.shape
+        self.frozen = sequence(model, split.frozen if pixels else [])
+        self.tuned = sequence(model, split.tuned)
         self.crop = 1.0
         if pixels:
             for name, values in (("mean", pixels.mean), ("std", pixels.std)):
@@ -120,10 +120,10 @@ class _Pointwise(nn.Conv2d):
         return functional.linear(cells, self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
 
 
-def random_crops(images: Tensor, least: float) -> Tensor:
-    """At least `least` of each side, stretched to the full size. No flips: captions say "left"."""
+def random_crops(images: Tensor, min_share: float) -> Tensor:
+    """At least `min_share` of each side, resized to the full size. No flips: captions say left."""
     draws = torch.rand(2, len(images), 2, device=images.device)
-    size = least + (1 - least) * draws[0]
+    size = min_share + (1 - min_share) * draws[0]
     centre = (1 - size) * (2 * draws[1] - 1)
     with torch.autocast(images.device.type, enabled=False):  # coordinates need full precision
         transform = torch.cat([size.diag_embed(), centre[:, :, None]], 2)

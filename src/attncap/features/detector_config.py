@@ -67,15 +67,14 @@ def read_detector_config(name: str, from_model_zoo: bool) -> Any:
     values = dict(_leaves(config))
     for key, allowed in _ALLOWED.items():
         if values[key] not in allowed:
+            hint = ". MODEL.ROI_BOX_HEAD.RES5HALVE: False dilates res5" if "DILATION" in key else ""
             raise ConfigError(
                 f"{path}: {key} is {values[key]}, but attncap runs an R-CNN with a C4 head only "
-                f"with {' or '.join(map(str, allowed))}"
-                + ". MODEL.ROI_BOX_HEAD.RES5HALVE: False dilates res5"
-                * ("DILATION" in key)
+                f"with {' or '.join(map(str, allowed))}{hint}"
             )
-    if foreign := [key for key in values if key not in known and _shapes_features(key)]:
+    if unknown := [key for key in values if key not in known and _affects_features(key)]:
         raise ConfigError(
-            f"{path}: neither detectron2 nor attncap knows {some(foreign)}, so this would run as "
+            f"{path}: neither detectron2 nor attncap knows {some(unknown)}, so this would run as "
             "another network. Remove a key if it changes nothing in the features"
         )
     config.MODEL.MASK_ON = config.MODEL.KEYPOINT_ON = False
@@ -87,7 +86,7 @@ def _note_with_bases(path: Path) -> None:
         _note_with_bases(path.parent / Path(base).expanduser())
 
 
-def _shapes_features(key: str) -> bool:
+def _affects_features(key: str) -> bool:
     """Forks also add keys for attributes and for training, which play no part here."""
     return key.startswith(("MODEL.", "INPUT.")) and not ("ATTR" in key or key.endswith("_TRAIN"))
 

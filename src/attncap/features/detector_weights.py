@@ -22,11 +22,11 @@ def load_weights(model: Any, path: Path, from_caffe: bool) -> None:
     try:
         stored = _read(path)
         stored = {name: torch.as_tensor(v) for name, v in stored.get("model", stored).items()}
-        own = model.state_dict()
+        expected = model.state_dict()
         # detectron2's own loader only warns of what is missing, and leaves it random.
-        if missing := [name for name in own if name not in stored]:
+        if missing := [name for name in expected if name not in stored]:
             raise ValueError(f"{len(missing)} are missing, such as {missing[0]}")
-        model.load_state_dict({name: stored.pop(name) for name in own})
+        model.load_state_dict({name: stored.pop(name) for name in expected})
         _take_anchors(model, stored.pop(ANCHORS, None), from_caffe)
         for name in ("pixel_mean", "pixel_std"):
             if name in stored and not _same(stored.pop(name), getattr(model, name)):
@@ -39,20 +39,22 @@ def load_weights(model: Any, path: Path, from_caffe: bool) -> None:
 
 def _take_anchors(model: Any, stored: Tensor | None, from_caffe: bool) -> None:
     """detectron2 computes its own, but Caffe's have another order, centre and rounding."""
-    (own,) = model.proposal_generator.anchor_generator.cell_anchors
+    (anchors,) = model.proposal_generator.anchor_generator.cell_anchors
     if from_caffe:
-        if stored is None or stored.shape != own.shape:
-            raise ValueError(f"a network from Caffe needs its {len(own)} anchors, as {ANCHORS}")
-        own.copy_(stored)
-    elif stored is not None and not _same(stored, own):
+        if stored is None or stored.shape != anchors.shape:
+            raise ValueError(f"a network from Caffe needs its {len(anchors)} anchors, as {ANCHORS}")
+        anchors.copy_(stored)
+    elif stored is not None and not _same(stored, anchors):
         raise ValueError(
             "its anchors are not the config's; for Anderson et al.'s network from Caffe, "
             "set `detector: visual_genome`"
         )
 
 
-def _same(stored: Tensor, own: Tensor) -> bool:
-    return stored.numel() == own.numel() and stored.float().view_as(own).allclose(own, rtol=1e-3)
+def _same(stored: Tensor, expected: Tensor) -> bool:
+    return stored.numel() == expected.numel() and stored.float().view_as(expected).allclose(
+        expected, rtol=1e-3
+    )
 
 
 def _read(path: Path) -> Any:

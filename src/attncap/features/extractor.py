@@ -1,4 +1,4 @@
-"""What every extractor shares: batches and threads that leave no trace in an image's features.
+"""What every extractor shares: batching and threading that do not affect an image's features.
 
 Kernels round differently for different shapes and numbers of threads. So every batch has the same
 shape and runs on one thread, and a photo captioned alone gets what the workflow stored.

@@ -21,8 +21,10 @@ class GridExtractor(Extractor):
         values = maps.half().flatten(1, 2).contiguous().cpu().numpy()
         boxes = cells(rows, columns)
         return [
-            ImageFeatures(own, to_pixels(boxes, image.size), len(own), image.size, (rows, columns))
-            for own, image in zip(values, batch, strict=True)
+            ImageFeatures(
+                slots, to_pixels(boxes, image.size), len(slots), image.size, (rows, columns)
+            )
+            for slots, image in zip(values, batch, strict=True)
         ]
 
 

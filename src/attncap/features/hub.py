@@ -26,14 +26,14 @@ def transformers_folder(network: str) -> Path:
 
 
 def timm_files(
-    network: str, own_weights: str | None, guess: bool = False
+    network: str, weights_file: str | None, guess: bool = False
 ) -> tuple[str | Path, Path]:
     """A name in timm's registry or else a config.json, and the weights.
 
     `guess` tries the usual place on the hub before asking the registry, which imports torch.
     """
     network = network.removeprefix("hf-hub:").removeprefix("local-dir:")
-    weights = local_file(own_weights) if own_weights else None
+    weights = local_file(weights_file) if weights_file else None
     name = network.removeprefix("timm/")
     if "/" in name or Path(network, "config.json").is_file():
         config = _network_file(network, ["config.json"])
@@ -65,8 +65,8 @@ def _registered_weights(name: str) -> Path:
     config = timm.get_pretrained_cfg(name)
     if config and config.hf_hub_id:
         names: Sequence[str] = _WEIGHT_FILES
-        if own := config.hf_hub_filename:
-            names = [own.replace("_pytorch_", "_").replace(".bin", ".safetensors"), own]
+        if file := config.hf_hub_filename:
+            names = [file.replace("_pytorch_", "_").replace(".bin", ".safetensors"), file]
         return _network_file(config.hf_hub_id, names)
     if config and isinstance(config.url, str) and config.url:
         return local_file(config.url)

@@ -31,7 +31,7 @@ FILES = {
     ),
 }
 # Hao Tan's conversion gives Caffe's class to 81% of boxes. Another network is far below all three.
-LEAST = {"cosine": 0.8, "same_class": 0.5, "proposed": 0.5}
+MINIMUM = {"cosine": 0.8, "same_class": 0.5, "proposed": 0.5}
 SAME_BOX = 0.7
 
 
@@ -73,7 +73,7 @@ def compare(extractor: Any, photos: list[Known]) -> dict[str, float]:
     """Means over Caffe's boxes. `proposed` tests the anchors, which the others do not."""
     from torchvision.ops import box_iou
 
-    found: dict[str, list[Tensor]] = {name: [] for name in LEAST}
+    found: dict[str, list[Tensor]] = {name: [] for name in MINIMUM}
     for known in photos:
         image = extractor.prepare(load_image(known.photo))
         height, width, _ = image.pixels[0].shape
@@ -83,11 +83,11 @@ def compare(extractor: Any, photos: list[Known]) -> dict[str, float]:
         found["cosine"].append(torch.cosine_similarity(values.cpu(), known.values))
         found["same_class"].append(scores.argmax(1) == known.classes)
         found["proposed"].append(box_iou(boxes, proposals.cpu()).amax(1) > SAME_BOX)
-    return {name: torch.cat(own).float().mean().item() for name, own in found.items()}
+    return {name: torch.cat(parts).float().mean().item() for name, parts in found.items()}
 
 
 def verdict(extractor: Extractor, copy: str | None) -> dict[str, Any]:
-    """`agrees` is None if they cannot be had."""
+    """`agrees` is None if Caffe's features cannot be fetched."""
     try:
         photos = fetch(copy)
     except InputError as error:
@@ -97,11 +97,11 @@ def verdict(extractor: Extractor, copy: str | None) -> dict[str, Any]:
         at_caffes_size = extractor.settings.model_copy(update={"detector_size": None})
         extractor = build_extractor(at_caffes_size, extractor.device)
     found = compare(extractor, photos)
-    agrees = all(found[name] >= least for name, least in LEAST.items())
+    agrees = all(found[name] >= minimum for name, minimum in MINIMUM.items())
     text = (
-        f"on Caffe's {sum(len(own.boxes) for own in photos)} boxes in {len(photos)} photos, the "
-        f"features' mean cosine is {found['cosine']:.3f} (wanted: {LEAST['cosine']}), "
-        f"{found['same_class']:.0%} have the same class ({LEAST['same_class']:.0%}) and "
-        f"{found['proposed']:.0%} are among the proposals ({LEAST['proposed']:.0%})"
+        f"on Caffe's {sum(len(p.boxes) for p in photos)} boxes in {len(photos)} photos, the "
+        f"features' mean cosine is {found['cosine']:.3f} (wanted: {MINIMUM['cosine']}), "
+        f"{found['same_class']:.0%} have the same class ({MINIMUM['same_class']:.0%}) and "
+        f"{found['proposed']:.0%} are among the proposals ({MINIMUM['proposed']:.0%})"
     )
     return {"agrees": agrees, "text": text}

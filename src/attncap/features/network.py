@@ -16,7 +16,7 @@ from attncap.data.images import strips
 from attncap.features import onednn
 from attncap.util import runtime
 
-# torch has these two of Pillow's filters in vector code, equal but for rounding.
+# torch has vectorised versions of these two Pillow filters, equal up to rounding.
 _TORCH_FILTERS = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}
 
 
@@ -96,7 +96,7 @@ def _fold_layer_scales(model: nn.Module) -> None:
         for (_, sublayer), (name, scale) in pairwise(list(block.named_children())):
             if type(scale).__name__ == "Dinov2LayerScale":
                 linears = [layer for layer in sublayer.modules() if type(layer) is nn.Linear]
-                if not linears:  # they are in integers
+                if not linears:  # they were quantised
                     continue
                 last = linears[-1]
                 (factors,) = scale.parameters()

@@ -62,7 +62,7 @@ def fuse(model: nn.Module) -> None:
     """Change a model in place. Whatever is not recognised runs as it did."""
     for name, child in model.named_children():
         if type(child) is nn.Linear:
-            # In fp32, MKL's product is the faster wherever it uses the processor's whole width.
+            # In fp32, MKL's matmul is faster wherever it uses the CPU's widest vectors.
             if child.weight.dtype != torch.float32 or runtime.mkl_wastes_avx512():
                 setattr(model, name, Linear(child))
         elif type(child) is nn.Conv2d:

@@ -28,8 +28,8 @@ class ExampleNames:
         return matches[0] if matches else None
 
 
-def require_all(examples: Sequence[Example], found: Collection[object], lack: str) -> None:
+def require_all(examples: Sequence[Example], found: Collection[object], problem: str) -> None:
     """Refuse a source that leaves out images, naming them."""
     if missing := [example.file for example in examples if example.id not in found]:
         count = f"{len(missing)} of {len(examples)}"
-        raise InputError(f"{lack} for {count} images: {some(missing, 20)}")
+        raise InputError(f"{problem} for {count} images: {some(missing, 20)}")

@@ -221,7 +221,7 @@ class FeatureStore:
                 )
             for image_id, place in zip(shard.ids, shard.places(open_pack), strict=True):
                 if self._places.setdefault(image_id, place) is not place:
-                    other = next(own.path for own in opened if image_id in own.ids)
+                    other = next(s.path for s in opened if image_id in s.ids)
                     raise InputError(f"image '{image_id}' is in both {other} and {shard.path}")
         filled = list(dict.fromkeys(holder for holder, _ in self._places.values()))
         self.slots, self.width = filled[0].shape if filled else (0, 0)

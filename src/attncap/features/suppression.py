@@ -10,20 +10,21 @@ _SUPPRESSION = 0.3
 def best_boxes(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
     """Rank boxes [N, 4] by their best score [N, classes] in a class that did not suppress them.
 
-    All classes suppress at once. Each round, each keeps its best box that is left.
+    All classes suppress at once. In each round, every class keeps its best remaining box.
     """
     from torchvision.ops import box_iou
 
-    apart = ~(box_iou(boxes, boxes).double() > _SUPPRESSION).numpy()
-    np.fill_diagonal(apart, False)
-    left = scores.nan_to_num().T.contiguous().numpy()  # [classes, N]; -1 once kept or suppressed
-    confidence = np.full(len(boxes), -1, left.dtype)
-    while len(left):
-        kept, best = left.argmax(1), left.max(1)
+    compatible = ~(box_iou(boxes, boxes).double() > _SUPPRESSION).numpy()
+    np.fill_diagonal(compatible, False)
+    # [classes, N]; -1 once a box is kept or suppressed
+    remaining = scores.nan_to_num().T.contiguous().numpy()
+    confidence = np.full(len(boxes), -1, remaining.dtype)
+    while len(remaining):
+        kept, best = remaining.argmax(1), remaining.max(1)
         np.maximum.at(confidence, kept, best)
         # A class's later boxes score no higher, so most classes can soon change nothing.
         needed = max(0, np.sort(confidence)[-count:][0])
         matters = best >= needed
-        left = np.where(apart[kept[matters]], left[matters], -1)
+        remaining = np.where(compatible[kept[matters]], remaining[matters], -1)
     order = np.argsort(-confidence, kind="stable")
     return torch.from_numpy(order[confidence[order] >= 0][:count])

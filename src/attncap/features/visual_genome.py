@@ -34,7 +34,7 @@ CONFIG = {
 
 
 def add_fork_keys(config: Any) -> None:
-    """With the values at which they change nothing."""
+    """Add the fork's keys, with defaults that leave the network as detectron2 builds it."""
     config.MODEL.CAFFE_MAXPOOL = False
     config.MODEL.PROPOSAL_GENERATOR.HID_CHANNELS = -1
     config.MODEL.ROI_BOX_HEAD.RES5HALVE = True

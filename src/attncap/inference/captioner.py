@@ -53,12 +53,12 @@ class Captioner:
         device: str = "auto",
         plugins: Sequence[str | PathLike[str]] = (),
     ) -> None:
-        own = [plugins] if isinstance(plugins, str | PathLike) else plugins
-        for given in (*models, *own):
+        plugin_files = [plugins] if isinstance(plugins, str | PathLike) else plugins
+        for given in (*models, *plugin_files):
             if not isinstance(given, str | PathLike):
                 raise InputError(f"models and plugins are paths, one by one; got {given!r:.80}")
-        load_plugins(own)
-        self._plugins = [Path(plugin).expanduser().resolve() for plugin in own]
+        load_plugins(plugin_files)
+        self._plugins = [Path(plugin).expanduser().resolve() for plugin in plugin_files]
         paths = [model_path(model) for model in models or [READY]]
         self._load(ModelFile.join(paths), paths[0], device)
 
@@ -109,7 +109,7 @@ class Captioner:
         at_once = min(PHOTOS_AT_ONCE, images_at_once(self._device, rows))
         traced = n_best if attention == "all" else int(bool(attention))
         name = "the photo at index {}" if is_several(photos) else "the photo"
-        images = (open_photo(own, name.format(n)) for n, own in enumerate(each_photo(photos)))
+        images = (open_photo(photo, name.format(n)) for n, photo in enumerate(each_photo(photos)))
         results = []
         for batch in in_batches(images, at_once):
             results += self._caption_batch(batch, settings, n_best, traced)
@@ -125,8 +125,8 @@ class Captioner:
         results = [list(map(self._as_caption, hypotheses)) for hypotheses in found]
         for rank in range(min(traced, max(map(len, results)))):
             slots = [(number, sources[0].store.get(number)) for number in range(len(images))]
-            ids = [own[min(rank, len(own) - 1)].ids for own in found]
-            texts = [" ".join(self._vocabulary.decode(own)) for own in ids]
+            ids = [ranked[min(rank, len(ranked) - 1)].ids for ranked in found]
+            texts = [" ".join(self._vocabulary.decode(caption)) for caption in ids]
             traces = trace_attention(self._models[0], self._vocabulary, inputs[0], slots, texts)
             for captions, trace in zip(results, traces, strict=True):
                 if rank < len(captions):

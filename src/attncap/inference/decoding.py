@@ -64,9 +64,9 @@ def trace_attention(
     """Teacher-force one caption for each image, so that search need carry no history."""
     device = features.values.device
     words = [caption.split() for caption in captions]
-    inputs = [torch.tensor([START, *vocabulary.encode(own)]) for own in words]
+    inputs = [torch.tensor([START, *vocabulary.encode(caption)]) for caption in words]
     padded = torch.nn.utils.rnn.pad_sequence(inputs, batch_first=True)
-    lengths = torch.tensor([len(own) for own in inputs])
+    lengths = torch.tensor([len(ids) for ids in inputs])
     tokens = Tokens.pack(padded, len(images), lengths).map(lambda tensor: tensor.to(device))
     memory = model.encode(features)
     output, _ = model(tokens, memory, model.start(memory, 1))
@@ -76,17 +76,17 @@ def trace_attention(
 
     weights = unpack(output.attention).numpy()
     extras = {name: unpack(values).numpy() for name, values in output.extras.items()}
-    shown = [pieces(own, vocabulary.tokens) for own in words]
+    shown = [pieces(caption, vocabulary.tokens) for caption in words]
     return [
         Attention(
             image_id,
-            [word for word, _ in own],
-            weights[row, : len(own), : stored.count],
+            [word for word, _ in caption],
+            weights[row, : len(caption), : stored.count],
             stored.box_shares[: stored.count],
             stored.grid,
-            {name: values[row, : len(own)] for name, values in extras.items()},
+            {name: values[row, : len(caption)] for name, values in extras.items()},
             stored.labels,
-            joined=[place for place, (_, attached) in enumerate(own) if attached],
+            joined=[place for place, (_, attached) in enumerate(caption) if attached],
         )
-        for row, ((image_id, stored), own) in enumerate(zip(images, shown, strict=True))
+        for row, ((image_id, stored), caption) in enumerate(zip(images, shown, strict=True))
     ]

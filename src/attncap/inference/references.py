@@ -19,8 +19,8 @@ IMAGES_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class Reading:
-    nats: float  # minus the log-likelihood of all the image's references
-    tokens: int  # their words and ends
+    nats: float  # the negative log-likelihood of all the image's references
+    tokens: int  # their words and END tokens
     attention: list[np.ndarray]  # [words, S] for each reference; an ensemble's first member's
     mechanisms: dict[str, float]  # each one's size, summed over the tokens; none for an ensemble
 
@@ -56,8 +56,10 @@ def _read_batch(
     for model, source in zip(models, sources, strict=True):
         memory = model.encode(source.read([example.id for example in examples]).to(device))
         outputs.append(model(tokens, memory, model.start(memory, k))[0])
-    each = [output.logits.log_softmax(1).gather(1, targets[:, None])[:, 0] for output in outputs]
-    log_p = torch.stack(each).double().logsumexp(0) - math.log(len(models))
+    by_member = [
+        output.logits.log_softmax(1).gather(1, targets[:, None])[:, 0] for output in outputs
+    ]
+    log_p = torch.stack(by_member).double().logsumexp(0) - math.log(len(models))
     nats, sizes = (-tokens.by_image.total(log_p)).tolist(), lengths.view(-1, k).tolist()
     attention = tokens.by_caption.pad(outputs[0].attention).unflatten(0, (-1, k)).cpu().numpy()
     mechanisms = models[0].mechanisms(outputs[0]) if len(models) == 1 else {}

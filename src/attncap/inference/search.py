@@ -21,7 +21,7 @@ from attncap.models.ops import Tensors, Tokens, fixed_weights
 class Hypothesis:
     ids: list[int]  # with END, unless the caption reached the length limit
     score: float  # log-probability, divided by length ** length_normalisation
-    # The model's own for each id, before any temperature or ban.
+    # Of each id under the model, before any temperature or ban.
     log_probabilities: list[float] = field(default_factory=list, compare=False)
 
 
@@ -33,7 +33,7 @@ class _Decoding:
         self.states = [m.start(memory, k) for m, memory in zip(models, self.memories, strict=True)]
         first = next(iter(memories[0].values()))
         self.images, self.device = len(first), first.device
-        # Finished images leave the batch. Asking which are would stall a GPU, so there they stay.
+        # Finished images leave the batch. On a GPU they stay, as finding them needs a sync.
         self.shrinks = self.device.type == "cpu"
 
     def log_probabilities(self, last_words: Tensor) -> Tensor:
@@ -74,11 +74,11 @@ def search(
     found = []
     for drawn in _sample_captions(models, features, settings, settings.consensus or n_best):
         if settings.consensus:
-            order = np.argsort(-agreement([own.ids for own in drawn]), kind="stable")
+            order = np.argsort(-agreement([hypothesis.ids for hypothesis in drawn]), kind="stable")
             distinct = {tuple(drawn[index].ids): drawn[index] for index in order}
             found.append(list(distinct.values())[:n_best])
         else:
-            found.append(sorted(drawn, key=lambda own: -own.score))
+            found.append(sorted(drawn, key=lambda hypothesis: -hypothesis.score))
     return found
 
 
@@ -95,7 +95,7 @@ def beam_search(
     when no growing caption can still enter its n best, so stopping early changes no result.
     """
     decoding = _Decoding(
-        models, [m.encode(own) for m, own in zip(models, features, strict=True)], k=1
+        models, [m.encode(batch) for m, batch in zip(models, features, strict=True)], k=1
     )
     limit, power, device = settings.limit, settings.length_normalisation, decoding.device
     active = torch.arange(decoding.images, device=device)
@@ -103,7 +103,7 @@ def beam_search(
     best_ids = torch.full((decoding.images, n_best, limit), PAD, device=device)
     scores = torch.zeros(decoding.images, 1, device=device)  # [active, beams]
     ids = torch.full((decoding.images, 1, limit), PAD, device=device)
-    steps, best_steps = (torch.zeros(own.shape, device=device) for own in (ids, best_ids))
+    steps, best_steps = (torch.zeros(t.shape, device=device) for t in (ids, best_ids))
     words = torch.full_like(active, START)
 
     for length in range(1, limit + 1):
@@ -133,13 +133,13 @@ def beam_search(
 
         rows = parents + beams * torch.arange(images, device=device)[:, None]
         if decoding.shrinks:
-            (hopeful,) = torch.where(scores.amax(1) / limit**power > kept_scores[:, -1])
-            if len(hopeful) == 0:
+            (unfinished,) = torch.where(scores.amax(1) / limit**power > kept_scores[:, -1])
+            if len(unfinished) == 0:
                 break
-            if len(hopeful) < images:
-                decoding.keep_images(hopeful)
+            if len(unfinished) < images:
+                decoding.keep_images(unfinished)
                 active, scores, ids, steps, words, rows = (
-                    tensor[hopeful] for tensor in (active, scores, ids, steps, words, rows)
+                    tensor[unfinished] for tensor in (active, scores, ids, steps, words, rows)
                 )
         decoding.keep_rows(rows.flatten())
 
@@ -152,7 +152,7 @@ def _hypotheses(ids: Tensor, scores: Tensor, steps: Tensor) -> list[list[Hypothe
         return Hypothesis(caption[:length], score, log_p[:length])
 
     return [
-        [one(*own) for own in zip(*image, strict=True) if own[1] > -math.inf]
+        [one(*fields) for fields in zip(*image, strict=True) if fields[1] > -math.inf]
         for image in zip(ids.tolist(), scores.tolist(), steps.tolist(), strict=True)
     ]
 
@@ -162,7 +162,7 @@ def _sample_captions(
     models: Sequence[Decoder], features: Sequence[Features], settings: DecodingSettings, n: int
 ) -> list[list[Hypothesis]]:
     decoding = _Decoding(
-        models, [m.encode(own) for m, own in zip(models, features, strict=True)], n
+        models, [m.encode(batch) for m, batch in zip(models, features, strict=True)], n
     )
     limit = settings.limit
     uniform = _random_numbers(features[0], settings.seed, n, limit).to(decoding.device)
@@ -184,7 +184,7 @@ def _sample_captions(
 
 
 def _random_numbers(features: Features, seed: int, n: int, limit: int) -> Tensor:
-    """[B*n, limit], seeded by each image's own features, so that its batch leaves no trace."""
+    """[B*n, limit], seeded by each image's own features, so that its batch does not matter."""
     numbers = []
     for values in features.values.float().cpu().numpy():
         image = int.from_bytes(hashlib.sha256(values.tobytes()).digest())

@@ -30,7 +30,7 @@ class Cider(Metric):
 
 
 def shuffled_cider(references: References, captions: Sequence[str]) -> float | None:
-    """What the captions earn without the picture. One image alone has no others to meet."""
+    """The captions' mean CIDEr against other images' references. None for a single image."""
     flat, orders = references.index.flatten(captions), derangements(len(captions))
     scores = [references.index.cider(images, *flat) for images in orders]
     return float(np.mean(scores)) if len(captions) > 1 else None

@@ -52,7 +52,9 @@ class ClipScore(Metric):
     def per_image(self, system: System) -> np.ndarray:
         c = self.embed_captions(system.written)
         clip_s = self.clip_s(c)
-        nearest = np.array([max((r @ own).max(), 0) for own, r in zip(c, self.r, strict=True)])
+        nearest = np.array(
+            [max((r @ caption).max(), 0) for caption, r in zip(c, self.r, strict=True)]
+        )
         harmonic_mean = 2 * clip_s * nearest / (clip_s + nearest).clip(min=1e-12)
         return np.column_stack([clip_s, harmonic_mean])
 

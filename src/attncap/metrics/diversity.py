@@ -39,8 +39,8 @@ class Diversity(Metric):
         known = bool(self._seen)
         return np.array(
             [
-                (len(tokens.split()), known and bool(own) and own not in self._seen, known)
-                for tokens, own in zip(system.tokens, _letters(system.written), strict=True)
+                (len(tokens.split()), known and bool(text) and text not in self._seen, known)
+                for tokens, text in zip(system.tokens, _letters(system.written), strict=True)
             ],
             dtype=np.int64,
         )
@@ -54,8 +54,9 @@ class Diversity(Metric):
 
     def measure(self, systems: Sequence[System]) -> Sequence[Measured | None]:
         return [
-            found and ({"words_used": len(set(" ".join(own.tokens).split())), **found[0]}, found[1])
-            for own, found in zip(systems, super().measure(systems), strict=True)
+            found
+            and ({"words_used": len(set(" ".join(system.tokens).split())), **found[0]}, found[1])
+            for system, found in zip(systems, super().measure(systems), strict=True)
         ]
 
 

@@ -1,4 +1,4 @@
-"""BLEU, ROUGE-L and CIDEr in process: pycocoevalcap's figures, without Java."""
+"""BLEU, ROUGE-L and CIDEr in process: pycocoevalcap's scores, without Java."""
 
 from collections.abc import Sequence
 

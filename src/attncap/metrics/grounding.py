@@ -40,22 +40,22 @@ def grounding_row(
     phrases: Sequence[Phrase], attention: Sequence[np.ndarray], slots: np.ndarray, regions: bool
 ) -> list[float]:
     """For one image, with each reference's attention [words, S] over the boxes `slots` [S, 4]."""
-    own, uniform, others, gains = [], [], [], []
+    correctness, uniform, others, gains = [], [], [], []
     for phrase in phrases:
         weights = attention[phrase.reference][:, : len(slots)].astype(np.float64)
         inside = share_inside(np.vstack([slots, (0, 0, 1, 1)]), phrase.boxes)
         # Only what goes to the image counts, so that a sentinel does not lower the share.
         by_word = weights @ inside[:-1] / weights.sum(1).clip(min=1e-30)
-        own.append(by_word[phrase.words].max())
+        correctness.append(by_word[phrase.words].max())
         uniform.append(inside[-1])
-        # Taking the best word favours noisy attention, and this control has the same favour.
+        # Taking the best word favours noisy attention, and this control has the same bias.
         rest = [p for p in phrases if p.reference == phrase.reference and p.chain != phrase.chain]
         if rest:
             others.append(np.mean([by_word[other.words].max() for other in rest]))
-            gains.append(own[-1] - others[-1])
+            gains.append(correctness[-1] - others[-1])
     boxes = {tuple(box) for phrase in phrases for box in phrase.boxes} if regions else set()
-    recalled = [_overlap_over_union(slots, np.array(box)).max() >= RECALLED_FROM for box in boxes]
-    measures: list[list] = [own, uniform, others, gains, recalled]
+    recalled = [_iou(slots, np.array(box)).max() >= RECALLED_FROM for box in boxes]
+    measures: list[list] = [correctness, uniform, others, gains, recalled]
     return [part for values in measures for part in (round(float(sum(values)), 5), len(values))]
 
 
@@ -77,6 +77,6 @@ def _area(boxes: np.ndarray) -> np.ndarray:
     return (boxes[..., 2:] - boxes[..., :2]).prod(-1)
 
 
-def _overlap_over_union(slots: np.ndarray, box: np.ndarray) -> np.ndarray:
+def _iou(slots: np.ndarray, box: np.ndarray) -> np.ndarray:
     overlap = share_inside(slots, box[None]) * _area(slots)
     return overlap / (_area(slots) + _area(box) - overlap).clip(min=1e-12)

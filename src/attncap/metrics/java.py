@@ -1,4 +1,4 @@
-"""Running pycocoevalcap's jars so that a failure is a message, never a hang or a wrong figure."""
+"""Running pycocoevalcap's jars so that a failure is a message, never a hang or a wrong score."""
 
 import os
 import re
@@ -81,11 +81,12 @@ def run_jar(
     limit = _BASE_SECONDS + _SECONDS_PER_LINE * len(lines)
 
     def failure(what: str, errors: bytes = b"") -> JavaError:
-        said = [line for line in errors.decode(errors="replace").splitlines() if line.strip()]
-        causes = [line.strip()[:200] for line in said if not line.startswith("\tat ")][-3:]
+        printed = [line for line in errors.decode(errors="replace").splitlines() if line.strip()]
+        causes = [line.strip()[:200] for line in printed if not line.startswith("\tat ")][-3:]
+        detail = f": {' / '.join(causes)}" if causes else ""
         return JavaError(
-            f"Java ({java}) {what} while running {jar.name}{': ' * bool(causes)}"
-            f"{' / '.join(causes)}. The fast scorer (--fast) needs no Java."
+            f"Java ({java}) {what} while running {jar.name}{detail}. "
+            "The fast scorer (--fast) needs no Java."
         )
 
     try:

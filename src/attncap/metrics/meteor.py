@@ -115,13 +115,13 @@ def _table_for(references: list[str], captions: list[str], path: Path, cache: Pa
     """
     if sum(text.count(" ") + 1 for text in {*references, *captions}) > _MOST_WORDS_TO_FILTER_FOR:
         return _PARAPHRASES
-    known = _phrases(references)
-    digest = hashlib.sha256(b"\n".join(sorted(known))).hexdigest()[:16]
+    in_references = _phrases(references)
+    digest = hashlib.sha256(b"\n".join(sorted(in_references))).hexdigest()[:16]
     # This part depends on the references alone, so an experiment's runs share it.
     shortlist = (cache or path.parent) / f"paraphrases.{digest}.gz"
     if not shortlist.exists():
-        _filter(_PARAPHRASES, shortlist, known, None)
-    _filter(shortlist, path, known, _phrases(captions))
+        _filter(_PARAPHRASES, shortlist, in_references, None)
+    _filter(shortlist, path, in_references, _phrases(captions))
     return path
 
 
@@ -134,13 +134,15 @@ def _phrases(texts: Sequence[str]) -> set[bytes]:
     return phrases
 
 
-def _filter(source: Path, target: Path, known: set[bytes], said: set[bytes] | None) -> None:
-    """Keep the entries with one side in `known`, and the other in `said` if that is given."""
+def _filter(
+    source: Path, target: Path, in_references: set[bytes], in_captions: set[bytes] | None
+) -> None:
+    """Keep the entries with one side in the references, and the other in the captions if given."""
     with atomic_path(target) as temporary, gzip.open(temporary, "wb", compresslevel=1) as kept:
         for lines in _table_in_blocks(source):
-            left, right = (map(known.__contains__, lines[side::3]) for side in (1, 2))
+            left, right = (map(in_references.__contains__, lines[side::3]) for side in (1, 2))
             for first in compress(range(0, len(lines), 3), map(or_, left, right)):
-                if said is None or not said.isdisjoint(lines[first + 1 : first + 3]):
+                if in_captions is None or not in_captions.isdisjoint(lines[first + 1 : first + 3]):
                     kept.write(b"\n".join(lines[first : first + 3]) + b"\n")
 
 

@@ -21,14 +21,14 @@ class Column:
     higher_is_better: bool = True
     is_control: bool = False  # it explains another score, and is not compared between variants
     places: int | None = None  # decimals in tables for people; unset, by the scale
-    has_best: bool = True  # whether tables make one figure bold
+    has_best: bool = True  # whether tables make the best score bold
 
 
 @dataclass(frozen=True)
 class References:
     written: Sequence[Sequence[str]]  # for each image
     tokens: Sequence[Sequence[str]]  # the same as space-separated tokens
-    official: bool = False  # whether pycocoevalcap scores, and Java is there
+    official: bool = False  # whether to score with pycocoevalcap and Java
     images: Sequence[Path] | None = None  # the photos, where they are known
     cache: Path | None = None  # a folder for what an experiment's runs can share
     training: Sequence[str] = ()  # the training split's captions, where they are known
@@ -94,7 +94,7 @@ class Metric(ABC):
 
 
 class ModelMetric(Metric):
-    """One that needs the model, and not only its captions."""
+    """A metric that needs the model, and not only its captions."""
 
     def per_image(self, system: System) -> ArrayLike:
         return system.from_model[self.settings.name]

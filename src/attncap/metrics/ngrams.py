@@ -56,9 +56,9 @@ class NgramIndex:
         image_of = np.arange(len(references)).repeat(self._references_of)
 
         # An entry says that one reference of an image holds an n-gram, and how often.
-        room = _ORDERS * sum(len(tokens) for tokens, _ in blocks)
-        entries = np.empty(room + 1, np.int64)
-        vectors, counts = np.empty((2, room), np.int32)
+        capacity = _ORDERS * sum(len(tokens) for tokens, _ in blocks)
+        entries = np.empty(capacity + 1, np.int64)
+        vectors, counts = np.empty((2, capacity), np.int32)
         frequency = np.zeros(len(self._grams), np.int64)
         spans, first, end = [], 0, 0
         for tokens, lengths in blocks:

@@ -30,7 +30,7 @@ class ScoreRecord:
     training: dict[str, Any] = field(default_factory=dict)
 
     def save(self, path: Path) -> None:
-        """Write the headline figures first, a line each, so that a diff opens with them."""
+        """Write the headline scores first, a line each, so that a diff opens with them."""
         scores = dict.fromkeys(columns()) | self.scores
         stored = {
             "format_version": FORMAT_VERSION,

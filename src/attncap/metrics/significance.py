@@ -16,7 +16,7 @@ from attncap.metrics.statistics import ImageStatistics
 CONFIDENCE = 0.95
 RESAMPLES = 5000
 
-_DRAWS_PER_RESAMPLE = 10  # few seeds give heavy tails, which take more draws to trace
+_DRAWS_PER_RESAMPLE = 10  # few seeds give heavy tails, which take more draws to estimate
 _CELLS_AT_ONCE = 500_000
 
 Noise = Literal["none", "images", "images and seeds"]
@@ -53,7 +53,7 @@ class Runs:
 
     scores: np.ndarray  # [seeds]
     resampled: np.ndarray  # [seeds, resamples]
-    ancestor: str | None = None  # shared by the systems that went on from the same models
+    ancestor: str | None = None  # shared by the systems that were trained from the same models
 
     @property
     def deviations(self) -> np.ndarray:
@@ -86,18 +86,18 @@ def paired_test(
     """Test each metric that both systems have, resampling the same images for both.
 
     The systems of `pool`, by default these two, tell how much seeds differ; `ancestors` names the
-    one that each went on from. With `follows`, each of the candidate's runs went on from the
-    baseline's run in the same place.
+    one that each was trained from. With `follows`, each of the candidate's runs was trained from
+    the baseline's run at the same index.
     """
     images = _image_count([*candidate, *baseline])
-    ours, theirs, *pooled = (resample(own, resamples) for own in (candidate, baseline, *pool))
+    ours, theirs, *pooled = (resample(s, resamples) for s in (candidate, baseline, *pool))
     named = list(zip(pooled, ancestors or [None] * len(pool), strict=True))
     return {
         metric: difference(
             ours[metric],
             theirs[metric],
             images,
-            [replace(own[metric], ancestor=name) for own, name in named if metric in own],
+            [replace(runs[metric], ancestor=name) for runs, name in named if metric in runs],
             follows,
             (margins or {}).get(metric),
         )
@@ -120,34 +120,34 @@ def difference(
     if images == 1:
         return Difference(value, value, value, 1.0, "none", False, 1.0)
     random, shape = np.random.RandomState(1), (_DRAWS_PER_RESAMPLE, one.resampled.shape[1])
-    # Student's correction: the bootstrap alone is too sure of itself on a few dozen images.
-    widening = np.sqrt(images / random.chisquare(images - 1, shape))
+    # Student's correction: on a few dozen images, plain bootstrap intervals are too narrow.
+    t_scale = np.sqrt(images / random.chisquare(images - 1, shape))
     deviations = one.deviations.mean(0) - (0 if other is None else other.deviations.mean(0))
-    image_noise, normal = deviations * widening, random.standard_normal(shape)
-    noises, for_one_run = [image_noise], _seed_variance(pool or sides, random, shape)
-    if for_one_run is not None:
-        variances = [for_one_run * sum(1 / len(side.scores) for side in sides)]
-        own = _seed_variance([one - other], random, shape) if follows and other else None
-        # Pairs cancel what a child inherits, but a few pairs say little of their own variance. The
-        # pool's is an upper bound, so the sharper of the two is taken, at Bonferroni's price.
-        variances += [] if own is None else [own / len(one.scores)]
+    image_noise, normal = deviations * t_scale, random.standard_normal(shape)
+    noises, seed_variance = [image_noise], _seed_variance(pool or sides, random, shape)
+    if seed_variance is not None:
+        variances = [seed_variance * sum(1 / len(side.scores) for side in sides)]
+        paired = _seed_variance([one - other], random, shape) if follows and other else None
+        # Pairing cancels what a child inherits, but a few pairs estimate their variance poorly. The
+        # pooled variance is an upper bound, so take the tighter test, with Bonferroni's correction.
+        variances += [] if paired is None else [paired / len(one.scores)]
         noises = [image_noise + normal * np.sqrt(variance) for variance in variances]
 
     def p_of(gap: float) -> float:
         return min(1.0, len(noises) * min(_p_value(gap, noise) for noise in noises))
 
     level = 1 - (1 - CONFIDENCE) / len(noises)
-    reach = min(float(np.quantile(np.abs(noise), level)) for noise in noises)
-    p_value_images, room = _p_value(value, image_noise), (margin or 0) - abs(value)
+    half_width = min(float(np.quantile(np.abs(noise), level)) for noise in noises)
+    p_value_images, slack = _p_value(value, image_noise), (margin or 0) - abs(value)
     return Difference(
         value,
-        value - reach,
-        value + reach,
+        value - half_width,
+        value + half_width,
         max(p_of(value), p_value_images),
-        "images" if for_one_run is None else "images and seeds",
-        for_one_run is not None and any(len(side.scores) == 1 for side in sides),
+        "images" if seed_variance is None else "images and seeds",
+        seed_variance is not None and any(len(side.scores) == 1 for side in sides),
         p_value_images,
-        p_of(room) / 2 if room > 0 else 1.0,
+        p_of(slack) / 2 if slack > 0 else 1.0,
     )
 
 
@@ -156,20 +156,20 @@ def _seed_variance(
 ) -> np.ndarray | None:
     """Draws of the variance between seeds that no larger test set would remove.
 
-    Seeds also differ by luck on single images. Resampling images counts that already.
+    The part that is noise on single images is subtracted: resampling images counts it already.
     """
     seeded = [runs for runs in pool if len(runs.scores) > 1]
     if not seeded:
         return None
     ancestors = [runs.ancestor for runs in seeded]
-    freedom = squares = luck = 0.0
+    dof = squares = image_variance = 0.0
     for runs in seeded:
-        # A child repeats its parent's luck, so together they are one system's evidence.
+        # A child inherits its parent's seed effect, so together they count as one system.
         share = 1 / ancestors.count(runs.ancestor) if runs.ancestor else 1
-        freedom += share * (len(runs.scores) - 1)
+        dof += share * (len(runs.scores) - 1)
         squares += share * len(runs.scores) * runs.scores.var()
-        luck += share * len(runs.scores) * runs.deviations.var(axis=0).mean()
-    return np.maximum(squares / random.chisquare(freedom, shape) - luck / freedom, 0)
+        image_variance += share * len(runs.scores) * runs.deviations.var(axis=0).mean()
+    return np.maximum(squares / random.chisquare(dof, shape) - image_variance / dof, 0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -185,10 +185,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
 def verdicts(family: Sequence[Difference], higher_is_better: bool = True) -> list[str]:
     """Better, worse, equivalent or undecided. Without a second seed, nothing is decided."""
     words, alpha = [], round(1 - CONFIDENCE, 9)
-    differing, equivalent = (
-        holm([d.p_value for d in family]),
-        holm([d.p_equivalent for d in family]),
-    )
+    differing = holm([d.p_value for d in family])
+    equivalent = holm([d.p_equivalent for d in family])
     for found, p_differing, p_equivalent in zip(family, differing, equivalent, strict=True):
         if found.noise != "images and seeds" or min(p_differing, p_equivalent) >= alpha:
             words.append("undecided")

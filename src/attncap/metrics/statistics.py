@@ -42,9 +42,11 @@ class Scores:
 
 
 def columns(metrics: Iterable[str] = ()) -> dict[str, Column]:
-    """Those of the standard metrics, then those of the others that are registered."""
+    """The standard metrics' columns, then those of any of `metrics` that are registered."""
     entries = filter(None, map(registry.METRICS.get, [*STANDARD, *metrics]))
-    return {key: own for entry in entries for key, own in entry.implementation.columns.items()}
+    return {
+        key: column for entry in entries for key, column in entry.implementation.columns.items()
+    }
 
 
 def measure(

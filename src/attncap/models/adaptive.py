@@ -35,7 +35,7 @@ class Adaptive(Decoder):
         self.W_a = FeatureInput(settings, shape.width, hidden)
         self.W_b = FeatureInput(settings, shape.width, hidden)
         self.embed = nn.Embedding(shape.vocabulary, words)
-        # The LSTM reads x = [word; v_g], and each part's share of the gates is taken apart.
+        # The LSTM reads x = [word; v_g]. Its weights are split by input, to keep x out of the loop.
         self.gates_word = Linear(words, 4 * hidden)
         self.gates_image = Linear(hidden, 4 * hidden, bias=False)
         self.gates_state = Linear(hidden, 4 * hidden, bias=False)

@@ -19,11 +19,11 @@ class ARNet(nn.Module):
         gates_state = self.gates_state.in_loop()
 
         def step(now: Tensors, state: State, _: Groups) -> tuple[Tensors, State]:
-            own, c = lstm(now["gates"], gates_state(state["own"]), state["c"])
-            return {"own": own}, {"own": own, "c": c}
+            h_ar, c = lstm(now["gates"], gates_state(state["h_ar"]), state["c"])
+            return {"h_ar": h_ar}, {"h_ar": h_ar, "c": c}
 
-        start = zero_state(h, tokens.by_caption.count, h.shape[1], "own", "c")
+        start = zero_state(h, tokens.by_caption.count, h.shape[1], "h_ar", "c")
         steps, _ = scan(step, tokens, {"gates": self.gates_input(h)}, start)
-        h_before, has_one = tokens.with_previous(h)
-        error = (self.reconstruct(steps["own"]) - h_before).square().sum(1)
-        return tokens.by_caption.total(has_one * error)
+        h_before, has_previous = tokens.with_previous(h)
+        error = (self.reconstruct(steps["h_ar"]) - h_before).square().sum(1)
+        return tokens.by_caption.total(has_previous * error)

@@ -37,10 +37,10 @@ def layers_by_vocabulary(
     """The layers with a row for each token, so that a family need not name them."""
     larger = build_model(settings, shape.model_copy(update={"vocabulary": shape.vocabulary + 1}))
     return [
-        own
-        for own, other in zip(model.modules(), larger.modules(), strict=True)
-        if isinstance(own, torch.nn.Embedding | torch.nn.Linear)
-        and len(own.weight) != len(cast(torch.Tensor, other.weight))
+        layer
+        for layer, other in zip(model.modules(), larger.modules(), strict=True)
+        if isinstance(layer, torch.nn.Embedding | torch.nn.Linear)
+        and len(layer.weight) != len(cast(torch.Tensor, other.weight))
     ]
 
 
@@ -48,9 +48,9 @@ def load_decoders(file: ModelFile, device: torch.device, source: Path) -> list[D
     models = []
     for member, weights in zip(file.header.members, file.weights, strict=True):
         try:
-            with _not_far_beyond(weights):
+            with _size_limit(weights):
                 model = build_model(member.model, member.shape)
-            if member.features.is_unfinished:
+            if member.features.has_trainable_stages:
                 model = FineTuned(model, member.features)
             model.load_state_dict({name: torch.from_numpy(v) for name, v in weights.items()})
         except (RuntimeError, TypeError, OverflowError, MemoryError) as error:
@@ -61,11 +61,11 @@ def load_decoders(file: ModelFile, device: torch.device, source: Path) -> list[D
 
 
 @contextmanager
-def _not_far_beyond(weights: dict[str, np.ndarray]) -> Iterator[None]:
+def _size_limit(weights: dict[str, np.ndarray]) -> Iterator[None]:
     """Stop building a network that outgrows these weights, before its memory is touched."""
     # The slack is for layers that a family builds and then replaces or ties.
-    most_tensors = 4 * len(weights) + 100
-    most_values = 4 * sum(value.size for value in weights.values()) + 1_000_000
+    max_tensors = 4 * len(weights) + 100
+    max_values = 4 * sum(value.size for value in weights.values()) + 1_000_000
     builder, tensors, values = threading.get_ident(), set(), 0
 
     def count(module: torch.nn.Module, name: str, parameter: torch.nn.Parameter) -> None:
@@ -73,7 +73,7 @@ def _not_far_beyond(weights: dict[str, np.ndarray]) -> Iterator[None]:
         if threading.get_ident() == builder and parameter not in tensors:
             tensors.add(parameter)
             values += parameter.numel()
-            if len(tensors) > most_tensors or values > most_values:
+            if len(tensors) > max_tensors or values > max_values:
                 raise OverflowError("they describe a far larger network")
 
     with register_module_parameter_registration_hook(count):

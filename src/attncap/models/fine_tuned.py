@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class FineTuned(Decoder):
-    """The stages start as pretrained, and frozen."""
+    """The stages start with their pretrained weights, and are frozen until `unfreeze`."""
 
     def __init__(self, decoder: Decoder, features: FeatureSettings) -> None:
         super().__init__()

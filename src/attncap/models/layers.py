@@ -61,12 +61,12 @@ def padding(features: Features) -> Memory:
 
 
 def mean_of_slots(values: Tensor, mask: Tensor | None) -> Tensor:
-    precise = torch.promote_types(values.dtype, torch.float32)
+    dtype = torch.promote_types(values.dtype, torch.float32)
     if mask is None:
-        return values.mean(1, dtype=precise)
-    return (values * mask[:, :, None]).sum(1, dtype=precise) / mask.sum(1, keepdim=True)
+        return values.mean(1, dtype=dtype)
+    return (values * mask[:, :, None]).sum(1, dtype=dtype) / mask.sum(1, keepdim=True)
 
 
 def zero_state(like: Tensor, rows: int, size: int, *names: str) -> dict[str, Tensor]:
-    precise = torch.promote_types(like.dtype, torch.float32)
-    return {name: like.new_zeros(rows, size, dtype=precise) for name in names}
+    dtype = torch.promote_types(like.dtype, torch.float32)
+    return {name: like.new_zeros(rows, size, dtype=dtype) for name in names}

@@ -24,7 +24,7 @@ def with_words(file: ModelFile, words: Sequence[str]) -> ModelFile:
     (member,), (weights,) = file.header.members, file.weights
     shape = member.shape.model_copy(update={"vocabulary": FIRST_WORD + len(vocabulary)})
     grown = dict(weights)
-    prefix = "decoder." if member.features.is_unfinished else ""  # as `FineTuned` holds it
+    prefix = "decoder." if member.features.has_trainable_stages else ""  # as `FineTuned` holds it
     for name, wanted in build_model(member.model, shape).state_dict(prefix=prefix).items():
         if weights[name].shape != wanted.shape:
             grown[name] = _grow(weights[name], wanted.shape, len(added))

@@ -55,7 +55,7 @@ class ShowAttendTell(Decoder):
             self.f_att = AdditiveAttention(width, hidden, settings.attention_size)
         self.hard = HardAttention(settings.hard) if settings.attention == "hard" else None
         self.f_beta = nn.Linear(hidden, 1)
-        # The LSTM reads [E y; z; h]. The word's share of its gates is known before the loop.
+        # The LSTM reads [E y; z; h]. The word's term of its gates is computed before the loop.
         self.gates_word = Linear(words, 4 * hidden)
         self.gates_state = Linear(width + hidden, 4 * hidden, bias=False)
         self.L_h, self.L_z = Linear(hidden, words), Linear(width, words, bias=False)
@@ -106,9 +106,8 @@ class ShowAttendTell(Decoder):
         if self.settings.doubly_stochastic:
             real = tokens.by_caption.total(e.isfinite().to(e.dtype)) > 0
             unused = 1 - tokens.by_caption.total(e.softmax(1))
-            losses["doubly_stochastic"] = self.settings.doubly_stochastic * (real * unused**2).sum(
-                1
-            )
+            penalty = (real * unused**2).sum(1)
+            losses["doubly_stochastic"] = self.settings.doubly_stochastic * penalty
         if self.hard is not None and self.training:
             sampled = output.internals["sampled"]
             losses |= self.hard.penalties(e, output.attention, sampled, tokens, log_likelihood)
@@ -162,13 +161,13 @@ class HardAttention(nn.Module):
         if self.settings.reward == "mean":
             reward = reward / lengths.clamp(min=1)
         advantage = reward - self.baseline
-        self._follow(reward, per_caption(sampled.to(reward.dtype)) > 0)
+        self._update_baseline(reward, per_caption(sampled.to(reward.dtype)) > 0)
         return {
             "reinforce": -self.settings.reinforce_weight * advantage * log_p_s,
             "entropy": -self.settings.entropy_weight * entropy,
         }
 
-    def _follow(self, reward: Tensor, counted: Tensor) -> None:
+    def _update_baseline(self, reward: Tensor, counted: Tensor) -> None:
         totals = torch.stack([(reward * counted).sum(), counted.sum()])
         if distributed.is_available() and distributed.is_initialized():
             distributed.all_reduce(totals)

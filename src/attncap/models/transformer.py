@@ -39,11 +39,14 @@ class TransformerSettings(DecoderSettings):
         return self
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, hidden: Tensor | None) -> tuple[Tensor, Tensor]:
-    """softmax(q k / sqrt(d)) v for [groups, heads, length, d] tensors, and its weights."""
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """softmax(q k / sqrt(d)) v for [groups, heads, length, d] tensors, and its weights.
+
+    `mask` is true where a query may not attend.
+    """
     scores = (q / math.sqrt(q.shape[-1])) @ k.transpose(2, 3)
-    if hidden is not None:
-        scores = scores.masked_fill(hidden, -torch.inf)
+    if mask is not None:
+        scores = scores.masked_fill(mask, -torch.inf)
     alpha = scores.softmax(3, dtype=torch.promote_types(scores.dtype, torch.float32))
     return (alpha.to(v.dtype) @ v).transpose(1, 2).flatten(2), alpha.transpose(1, 2)
 
@@ -70,9 +73,9 @@ class Layer(nn.Module):
 
 
 class EncoderLayer(Layer):
-    def forward(self, x: Tensor, hidden: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
         q, k, v = self.split_heads(self.self_qkv(self.self_norm(x)), 3)
-        x = x + self.dropout(self.self_out(attend(q, k, v, hidden)[0]))
+        x = x + self.dropout(self.self_out(attend(q, k, v, mask)[0]))
         return x + self.dropout(self.feed_forward(x))
 
 
@@ -89,7 +92,7 @@ class DecoderLayer(Layer):
             assert shape.grid is not None
             self.spatial = SpatialTerm(shape.grid, size)
 
-    def remember(self, patches: Tensor) -> Memory:
+    def encode_patches(self, patches: Tensor) -> Memory:
         k, v = self.split_heads(self.cross_kv(patches), 2)
         return {self.k: k.contiguous(), self.v: v.contiguous()}
 
@@ -135,12 +138,12 @@ class Transformer(Decoder):
         if self.grid is not None:
             # Scaled so that position does not drown the patch at the start of training.
             x = x + 0.2 * (self.rows.weight[:, None] + self.columns.weight).flatten(0, 1)
-        memory = {name: hidden[:, None, None] for name, hidden in padding(features).items()}
+        memory = {name: mask[:, None, None] for name, mask in padding(features).items()}
         for encoder_layer in self.encoder:
             x = encoder_layer(x, memory.get("padding"))
         patches = self.encoder_norm(x)
         for layer in self.layers:
-            memory |= layer.remember(patches)
+            memory |= layer.encode_patches(patches)
         return memory
 
     def start(self, memory: Memory, k: int) -> State:

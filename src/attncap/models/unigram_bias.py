@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 def start_at_frequencies(
     model: Decoder, settings: DecoderSettings, shape: Shape, counts: Tensor, smoothing: float
 ) -> None:
-    """`counts` has each token's. The bias is the best answer to the loss for a blind model."""
+    """Set the output bias to what minimises the loss for a model that ignores its inputs."""
     outputs = [
-        own.bias
-        for own in layers_by_vocabulary(model, settings, shape)
-        if isinstance(own, nn.Linear) and own.bias is not None
+        layer.bias
+        for layer in layers_by_vocabulary(model, settings, shape)
+        if isinstance(layer, nn.Linear) and layer.bias is not None
     ]
     if len(outputs) != 1:
         log.info("no unigram_bias: '%s' has %d output biases", settings.family, len(outputs))

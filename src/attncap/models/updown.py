@@ -79,12 +79,12 @@ class SaliencySlot(nn.Module):
         self.projection = Linear(map_width, width)
 
     def forward(self, saliency: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
-        precise = self.projection.weight.dtype
-        m = saliency.to(precise)
+        dtype = self.projection.weight.dtype
+        m = saliency.to(dtype)
         if self.normalise:  # or the map's mean makes every image's slot much the same
             m = nn.functional.layer_norm(m, m.shape[-1:])
-        slot = self.projection(m).to(precise)
-        scale = mean_of_slots(v.to(precise).norm(dim=2, keepdim=True), mask)
+        slot = self.projection(m).to(dtype)
+        scale = mean_of_slots(v.to(dtype).norm(dim=2, keepdim=True), mask)
         return (scale[:, None] * nn.functional.normalize(slot, dim=2)).to(v.dtype)
 
 
@@ -98,7 +98,7 @@ class UpDown(Decoder):
 
         self.W_e = nn.Embedding(shape.vocabulary, words)
         self.attention = AdditiveAttention(width, hidden, settings.attention_size)  # W_va W_ha w_a
-        # An LSTM's weights are split by input, so that only the recurrent share is in the loop.
+        # An LSTM's weights are split by input, so that only the recurrent term is in the loop.
         self.gates1_word = Linear(words, 4 * hidden)
         if settings.one_layer:
             self.gates1_context = Linear(width + hidden, 4 * hidden, bias=False)

@@ -28,7 +28,7 @@ def word_embeddings(model: Decoder, settings: DecoderSettings, shape: Shape) -> 
 
 @torch.no_grad()
 def start_from(layers: list[nn.Embedding], vocabulary: Vocabulary, path: Path) -> None:
-    """`path` is the word_vectors stage's. Words without a vector keep their random start."""
+    """Read the word_vectors stage's file. Words without a vector keep their initial weights."""
     try:
         stored = load_file(path)
         vectors, ids = stored["vectors"], torch.from_numpy(stored["ids"])

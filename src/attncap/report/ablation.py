@@ -7,7 +7,16 @@ from attncap.report.comparison import column_notes, scale_note, signature_notes
 from attncap.report.layout import chosen_columns, chosen_scores, score_rows
 from attncap.report.mechanisms import unused_in
 from attncap.report.study import ALPHA, JUDGED, VERDICT_METRIC, Contrast, Study
-from attncap.report.table import MISSING, Cell, Result, Row, Table, interval_cell, points_cell
+from attncap.report.table import (
+    MISSING,
+    Cell,
+    Result,
+    Row,
+    Table,
+    counted,
+    interval_cell,
+    points_cell,
+)
 
 TEST_COLUMNS = ("difference", "low", "high", "p", "p_holm", "p_holm_images")
 VERDICT_COLUMNS = ("verdict_images", "verdict_images_and_seeds")
@@ -32,7 +41,7 @@ def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
         "Differences are on the scale of the scores. ‡ Beyond the noise of images and seeds. "
         "† Beyond that of images alone: these models differ, but training again might not agree.",
         f"Better and worse mean p < {ALPHA} in a paired bootstrap test over images and seeds, "
-        f"after Holm's correction for the {tests} comparison{'s' * (tests != 1)} in that column. "
+        f"after Holm's correction for the {counted(tests, 'comparison')} in that column. "
         f"Equivalent means shown, in the same way, to lie within {margins.cider_points:g} CIDEr "
         f"points or {margins.perplexity_percent:g}% of perplexity. Intervals are not corrected.",
     ]
@@ -62,9 +71,7 @@ def _test_notes(contrasts: list[Contrast], study: Study) -> list[str]:
 def _difference_table(title: str, contrasts: list[Contrast], study: Study, against: bool) -> Table:
     def cells(contrast: Contrast, metric: str) -> list[Cell]:
         if not (found := contrast.differences.get(metric)):
-            return [Cell(MISSING)] * 2 * (metric in JUDGED) + [
-                Cell("" if metric in JUDGED else MISSING)
-            ]
+            return [Cell(MISSING), Cell(MISSING), Cell("")] if metric in JUDGED else [Cell(MISSING)]
         scale = study.columns[metric].scale
         plain = points_cell(found.value, True, scale)
         signed = replace(plain, text=plain.text + SIGNS[contrast.exceeds(metric)])
@@ -77,15 +84,18 @@ def _difference_table(title: str, contrasts: list[Contrast], study: Study, again
     chosen, shown = dict.fromkeys([VERDICT_METRIC, *chosen_scores(study)]), study.settings.shown
     tested = [metric for metric in chosen if any(metric in c.differences for c in contrasts)]
     metrics = sorted(tested, key=lambda metric: metric not in JUDGED)
-    judging = ["95% interval", "Verdict"]
-    headings = (h for m in metrics for h in (study.columns[m].label, *judging * (m in JUDGED)))
+    header = ["Variant", "Against"] if against else ["Variant"]
+    for metric in metrics:
+        header.append(study.columns[metric].label)
+        if metric in JUDGED:
+            header += ["95% interval", "Verdict"]
     return Table(
         title,
-        ["Variant", *["Against"] * against, *headings],
+        header,
         [
             [
                 Cell(shown(contrast.pair.variant)),
-                *[Cell(shown(contrast.pair.against))] * against,
+                *([Cell(shown(contrast.pair.against))] if against else []),
                 *(cell for metric in metrics for cell in cells(contrast, metric)),
             ]
             for contrast in contrasts
@@ -94,7 +104,7 @@ def _difference_table(title: str, contrasts: list[Contrast], study: Study, again
     )
 
 
-def _test_figures(contrast: Contrast, study: Study) -> Row:
+def _test_row(contrast: Contrast, study: Study) -> Row:
     row: Row = dict(zip(VERDICT_COLUMNS, verdicts(contrast), strict=True))
     row |= {f"{metric}_verdict": word for metric, word in contrast.verdicts.items()}
     for metric, found in contrast.differences.items():
@@ -110,7 +120,7 @@ def _test_columns() -> list[str]:
 
 def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
     baseline = study.settings.ablation.baseline
-    tested = {c.pair.variant: _test_figures(c, study) for c in study.ablation}
+    tested = {c.pair.variant: _test_row(c, study) for c in study.ablation}
     variants = [study.variants[name] for name in (baseline, *tested)]
     shown = chosen_columns(study, [*study.columns, "parameters", "training_seconds"])
     timed = variants if "training_seconds" in shown else []
@@ -130,10 +140,10 @@ def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
     )
     title = f"Differences from {study.settings.shown(baseline)}"
     differences = _difference_table(title, study.ablation, study, against=False)
-    figures: list[Row] = []
+    rows: list[Row] = []
     for variant in variants:
         parameters = variant.score("parameters")
-        figures.append(
+        rows.append(
             {
                 "variant": variant.name,
                 **{metric: variant.score(metric) for metric in study.columns},
@@ -144,13 +154,13 @@ def ablation(study: Study, dataset_name: str, notes: list[str]) -> Result:
             }
         )
     header = ["variant", *columns(), "seeds", "parameters", "training_seconds", *_test_columns()]
-    return Result("ablation", header, figures, [scores, differences])
+    return Result("ablation", header, rows, [scores, differences])
 
 
 def _pairs(name: str, title: str, contrasts: list[Contrast], study: Study) -> Result:
     table = _difference_table(title, contrasts, study, against=True)
-    figures = [c.pair.model_dump() | _test_figures(c, study) for c in contrasts]
-    return Result(name, ["variant", "against", *_test_columns()], figures, [table])
+    rows = [c.pair.model_dump() | _test_row(c, study) for c in contrasts]
+    return Result(name, ["variant", "against", *_test_columns()], rows, [table])
 
 
 def pairs(study: Study, dataset_name: str) -> Result:

@@ -21,7 +21,9 @@ from attncap.report.figures import (
 
 def _sentinel(variants: dict[str, Any], path: Path, narrow: bool) -> None:
     path.unlink(missing_ok=True)
-    if not (variants := {name: own for name, own in variants.items() if own["words"]}):
+    if not (
+        variants := {name: measured for name, measured in variants.items() if measured["words"]}
+    ):
         return
     columns = 1 if narrow else min(len(variants), 4)
     rows = math.ceil(len(variants) / columns)

@@ -31,7 +31,7 @@ def _with_interval(estimate: dict[str, Any], signed: bool = False) -> list[Cell]
     return [points_cell(estimate["value"], signed), interval]
 
 
-def _figures(variants: dict[str, dict[str, Any]]) -> tuple[list[str], list[Row]]:
+def _csv(variants: dict[str, dict[str, Any]]) -> tuple[list[str], list[Row]]:
     """The CSV of one claim: an estimate becomes its value, `_low` and `_high`."""
     rows = []
     for variant, measured in variants.items():
@@ -62,13 +62,13 @@ def _sentinel(variants: dict[str, Any]) -> Result:
         ],
         ["Function words (a, of, is and so on) come from a model-labelled English list.", NOISE],
     )
-    return Result("sentinel", *_figures(variants), [table])
+    return Result("sentinel", *_csv(variants), [table])
 
 
 def _sentinel_words(variants: dict[str, Any]) -> Result:
     rankings = [
-        [Cell(f"{entry['word']} ({fixed(100 * entry['weight'], 1)})") for entry in own["words"]]
-        for own in variants.values()
+        [Cell(f"{e['word']} ({fixed(100 * e['weight'], 1)})") for e in measured["words"]]
+        for measured in variants.values()
     ]
     table = Table(
         "Frequent words, ranked by the sentinel's mean weight (%)",
@@ -79,17 +79,17 @@ def _sentinel_words(variants: dict[str, Any]) -> Result:
         ],
         ["The more weight goes to the sentinel, the less goes to the image."],
     )
-    figures: list[Row] = [
+    rows: list[Row] = [
         {
             "variant": variant,
             "rank": rank,
             **{key: entry[key] for key in ("word", "count", "weight")},
         }
-        for variant, own in variants.items()
-        for rank, entry in enumerate(own["words"], 1)
+        for variant, measured in variants.items()
+        for rank, entry in enumerate(measured["words"], 1)
     ]
     columns = ["variant", "rank", "word", "count", "weight"]
-    return Result("sentinel_words", columns, figures, [table])
+    return Result("sentinel_words", columns, rows, [table])
 
 
 def _grounding(variants: dict[str, Any]) -> Result:
@@ -123,7 +123,7 @@ def _grounding(variants: dict[str, Any]) -> Result:
             NOISE,
         ],
     )
-    return Result("grounding", *_figures(variants), [table])
+    return Result("grounding", *_csv(variants), [table])
 
 
 def _relations(relations: dict[str, Any]) -> Result:
@@ -135,12 +135,12 @@ def _relations(relations: dict[str, Any]) -> Result:
     ]
     if layout := relations["layout"]:
         change = layout["difference"]
-        figure = ""
+        size = ""
         if change["low"] is not None:
             interval = interval_cell(change["low"], change["high"], signed=True).text
-            figure = f"{points(change['value'], signed=True)} points ({interval}): "
+            size = f"{points(change['value'], signed=True)} points ({interval}): "
         claim = f"{layout['variant']} describes layout better than {layout['against']}"
-        notes.insert(0, f"The claim “{claim}”: {figure}{finding(change)}.")
+        notes.insert(0, f"The claim “{claim}”: {size}{finding(change)}.")
     table = Table(
         "Are the stated relations true?",
         [
@@ -158,7 +158,7 @@ def _relations(relations: dict[str, Any]) -> Result:
         ],
         notes,
     )
-    return Result("relations", *_figures(relations["variants"]), [table])
+    return Result("relations", *_csv(relations["variants"]), [table])
 
 
 def renamed(claims: dict[str, Any], shown: Callable[[str], str]) -> dict[str, Any]:
@@ -167,7 +167,7 @@ def renamed(claims: dict[str, Any], shown: Callable[[str], str]) -> dict[str, An
     relations = claims.get("relations", {})
     for holder, key in (claims, "sentinel"), (claims, "grounding"), (relations, "variants"):
         if key in holder:
-            holder[key] = {shown(variant): own for variant, own in holder[key].items()}
+            holder[key] = {shown(variant): measured for variant, measured in holder[key].items()}
     if layout := relations.get("layout"):
         layout |= {side: shown(layout[side]) for side in ("variant", "against")}
     return claims

@@ -123,11 +123,13 @@ def _tally(captions: Captions, truth: Truth) -> tuple[Counter[str], Mean, Mean]:
     counts: Counter[str] = Counter()
     right, chance = Mean(), Mean()
     for run, (image, caption) in with_runs(captions, lambda entry: entry[0]):
-        for outcome, odds in list(judge(caption, _shapes_of(image, truth))) or [("no_relation", 0)]:
+        for outcome, probability in list(judge(caption, _shapes_of(image, truth))) or [
+            ("no_relation", 0)
+        ]:
             counts[outcome] += 1
             if outcome in ("true", "false"):
                 right.add(image, outcome == "true", run)
-                chance.add(image, odds, run)
+                chance.add(image, probability, run)
     return counts, right, chance
 
 
@@ -136,8 +138,8 @@ def measure_relations(
 ) -> dict:
     """The share of true relations among those stated between two rightly named shapes."""
     variants, shares = {}, {}
-    for variant, own in captions.items():
-        counts, shares[variant], chance = _tally(own, truth)
+    for variant, entries in captions.items():
+        counts, shares[variant], chance = _tally(entries, truth)
         variants[variant] = {
             **{outcome: counts[outcome] for outcome in OUTCOMES},
             "share": proportion(shares[variant]),

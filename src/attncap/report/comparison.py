@@ -18,6 +18,7 @@ from attncap.report.table import (
     Result,
     Row,
     Table,
+    counted,
     interval_cell,
     points_cell,
 )
@@ -27,6 +28,7 @@ WHY_EMPTY = {
     "system, or where it was not recorded.",
     "METEOR": "METEOR is empty where the fast scorer ran: it needs the official one, and Java.",
 }
+BOLD_NOTE = "The best measured figure is bold, whatever the noise."
 SHUFFLED_NOTE = (
     "Shuffled is the CIDEr of the same captions against other images' references. A model that "
     "ignores the image shows no gap."
@@ -38,7 +40,7 @@ XU_NOTE = (
 
 
 def scale_note(study: Study, variants: list[Variant]) -> str:
-    images = f"{study.images:,} {SPLITS[study.split]} image{'s' * (study.images != 1)}"
+    images = counted(study.images, f"{SPLITS[study.split]} image")
     note, shown = f"Scores are times 100, on {images}.", chosen_scores(study)
     if any(key.startswith("Bleu") for key in shown):
         note += " B-n is BLEU-n."
@@ -95,12 +97,12 @@ def signature_notes(variants: list[Variant], shown: Callable[[str], str] = str) 
         groups.setdefault("; ".join(p for p in parts if p not in shared), {})[name] = None
     return [
         *([f"Signature: {'; '.join(shared)}."] if shared else []),
-        *(f"For {', '.join(names)}: {own}." for own, names in groups.items() if own),
+        *(f"For {', '.join(names)}: {fields}." for fields, names in groups.items() if fields),
     ]
 
 
 def _published(dataset_name: str, keys: list[str]) -> tuple[list[list[Cell]], list[str]]:
-    """The data set's published rows, with their figures as printed, and their notes."""
+    """The data set's published rows, with their scores as printed, and their notes."""
     lines = files("attncap.report").joinpath("published.csv").read_text("utf-8").splitlines()
     entries = [entry for entry in csv.DictReader(lines) if entry["dataset"] == dataset_name]
     entries = [entry for entry in entries if any(map(entry.get, keys))]
@@ -121,7 +123,9 @@ def _published(dataset_name: str, keys: list[str]) -> tuple[list[list[Cell]], li
         f"{mark}, {source}" for mark, source in zip("abcdefgh", sources, strict=False)
     )
     notes = [f"Published rows were not measured here, and their settings differ. Sources: {cited}."]
-    return rows, notes + [XU_NOTE] * any(source.startswith("Xu") for source in sources)
+    if any(source.startswith("Xu") for source in sources):
+        notes.append(XU_NOTE)
+    return rows, notes
 
 
 def _grounding(study: Study) -> list[Table]:
@@ -142,9 +146,8 @@ def _grounding(study: Study) -> list[Table]:
         "interval is over images and seeds. Recall is the share of people's boxes that a region "
         "meets with an intersection over union of 0.5.",
     ]
-    return [Table("Does it look at what it names? (%)", [*header, "Recall"], rows, notes)] * bool(
-        rows
-    )
+    title = "Does it look at what it names? (%)"
+    return [Table(title, [*header, "Recall"], rows, notes)] if rows else []
 
 
 def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
@@ -160,9 +163,9 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
         score_rows(study, variants, shown),
         [
             scale_note(study, variants),
-            *["The best measured figure is bold, whatever the noise."] * (len(variants) > 1),
+            *([BOLD_NOTE] if len(variants) > 1 else []),
             *column_notes(study, variants),
-            *[SHUFFLED_NOTE] * ("CIDEr_shuffled" in shown),
+            *([SHUFFLED_NOTE] if "CIDEr_shuffled" in shown else []),
             *control_warning(study),
             *published_notes,
             *signature_notes(variants, study.settings.shown),
@@ -170,7 +173,7 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
         ],
         published,
     )
-    figures: list[Row] = [
+    rows: list[Row] = [
         {
             "variant": v.name,
             **{key: v.score(key) for key in [*measured, *study.controls]},
@@ -181,26 +184,26 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
     return Result(
         "comparison",
         ["variant", *columns(), "CIDEr_shuffled", "seeds", *OF_MODELS],
-        figures,
+        rows,
         [table, *_grounding(study), *mechanism_tables(study)],
     )
 
 
 def interval_table(study: Study) -> Result:
-    figures, rows = [], []
+    csv_rows, rows = [], []
     # Some scores have no interval, whatever the images.
     drawn = {key for found in study.intervals.values() for key in found}
     shown = {k: c for k, c in chosen_scores(study).items() if k in drawn or not drawn}
     for name, found in study.intervals.items():
-        figure: Row = {"variant": name}
+        row: Row = {"variant": name}
         cells = {}
         for metric, column in study.columns.items():
             variant, interval = study.variants[name], found.get(metric)
             low, high = (interval.low, interval.high) if interval else (None, None)
-            figure[metric], figure[f"{metric}_sd"] = variant.score(metric), variant.spread(metric)
-            figure[f"{metric}_low"], figure[f"{metric}_high"] = low, high
+            row[metric], row[f"{metric}_sd"] = variant.score(metric), variant.spread(metric)
+            row[f"{metric}_low"], row[f"{metric}_high"] = low, high
             cells[metric] = interval_cell(low, high, scale=column.scale)
-        figures.append(figure)
+        csv_rows.append(row)
         rows.append([Cell(study.settings.shown(name)), *(cells[metric] for metric in shown)])
     note = (
         f"On the scale of the scores, from {study.settings.resamples:,} bootstrap resamples of the "
@@ -209,4 +212,4 @@ def interval_table(study: Study) -> Result:
     )
     header = ["Variant", *(column.label for column in shown.values())]
     table = Table("95% intervals of the scores", header, rows, [note])
-    return Result("intervals", [], figures, [table])
+    return Result("intervals", [], csv_rows, [table])

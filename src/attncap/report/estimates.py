@@ -36,24 +36,24 @@ class Mean:
 
     @property
     def images(self) -> set[str]:
-        return {image for own in self.terms.values() for image in own}
+        return {image for by_image in self.terms.values() for image in by_image}
 
     @property
     def count(self) -> int:
-        return int(sum(count for own in self.terms.values() for _, count in own.values()))
+        return int(sum(count for by_image in self.terms.values() for _, count in by_image.values()))
 
     @property
     def value(self) -> float | None:
-        means = [np.divide(*np.sum([*own.values()], 0)) for own in self.terms.values()]
+        means = [np.divide(*np.sum([*by_image.values()], 0)) for by_image in self.terms.values()]
         return round(float(np.mean(means)), 6) if means else None
 
     def resampled(self, runs: list[int], images: list[str], resamples: int) -> Runs:
         terms = np.array([[self.terms[run].get(i, (0, 0)) for i in images] for run in runs])
         sums = np.concatenate([block @ terms for block in image_counts(len(images), resamples)], 1)
         scores = np.divide(*terms.sum(1).T)
-        unmoved = np.repeat(scores[:, None], resamples, 1)  # for a resample with nothing to count
+        fallback = np.repeat(scores[:, None], resamples, 1)  # for a resample with nothing to count
         return Runs(
-            scores, np.divide(sums[..., 0], sums[..., 1], out=unmoved, where=sums[..., 1] > 0)
+            scores, np.divide(sums[..., 0], sums[..., 1], out=fallback, where=sums[..., 1] > 0)
         )
 
 
@@ -68,7 +68,7 @@ def estimate(
     if not all(runs):
         return {"value": None, "low": None, "high": None}
     images = sorted(set().union(*(each.images for each in means)))
-    one, *rest = (m.resampled(own, images, resamples) for m, own in zip(means, runs, strict=True))
+    one, *rest = (m.resampled(r, images, resamples) for m, r in zip(means, runs, strict=True))
     if same_runs and rest:
         one = one - rest.pop()
     found = difference(one, rest[0] if rest else None, len(images))
@@ -89,14 +89,15 @@ def finding(difference: dict[str, Any]) -> str:
 
 
 def proportion(mean: Mean) -> dict[str, float | None]:
-    """A share with Wilson's 95% interval, which keeps a width at 0 and 1 as a bootstrap's does not.
+    """A share with Wilson's 95% interval, which unlike a bootstrap's has a width at 0 and 1.
 
     Each image counts as one trial, since seeds that see the same image are not independent.
     """
     share, trials = mean.value, len(mean.images)
     if share is None:
         return {"value": None, "low": None, "high": None}
-    pull = NormalDist().inv_cdf(0.975) ** 2 / trials
-    margin = math.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = (round((share + pull / 2 + side) / (1 + pull), 6) for side in (-margin, margin))
+    z2_over_n = NormalDist().inv_cdf(0.975) ** 2 / trials
+    margin = math.sqrt(z2_over_n * share * (1 - share) + z2_over_n**2 / 4)
+    centre = share + z2_over_n / 2
+    low, high = (round((centre + side) / (1 + z2_over_n), 6) for side in (-margin, margin))
     return {"value": share, "low": low + 0.0, "high": high}

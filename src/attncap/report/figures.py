@@ -14,7 +14,7 @@ from attncap.report.fonts import font_families
 from attncap.report.table import one_line, points
 from attncap.util.files import atomic_path
 
-# Told apart with any common colour blindness.
+# Distinguishable with any common colour blindness.
 BLUE, ORANGE, GREY, INK = "#2f6fad", "#d9730d", "#7f8995", "#1f2933"
 NARROW = 3.6  # inches: on a phone, its letters are then as large as the page's
 
@@ -87,7 +87,7 @@ def legend(canvas: Figure) -> None:
 
 
 def bar(axes: Axes, row: int, value: float, low: float | None, high: float | None) -> None:
-    """A share as a bar out of 100, with its interval and its figure."""
+    """A share as a bar out of 100, with its interval and its value."""
     axes.barh(row, 100 * value, height=0.66, color=BLUE, alpha=0.8)
     if low is not None and high is not None:
         axes.plot([100 * low, 100 * high], [row, row], color=INK, label="95% interval")

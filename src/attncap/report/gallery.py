@@ -29,12 +29,12 @@ def choose_exhibits(
 ) -> list[Exhibit]:
     """A fixed random draw, blind to the captions' quality. Each variant shows its first seed."""
     first = {variant: paths[0] for variant, paths in by_variant(captions).items()}
-    said = {
+    texts = {
         variant: {str(image): caption for image, caption in load_captions(path)}
         for variant, path in first.items()
     }
-    examples = [e for e in dataset.examples if all(str(e.id) in own for own in said.values())]
-    if not said or not examples:
+    examples = [e for e in dataset.examples if all(str(e.id) in c for c in texts.values())]
+    if not texts or not examples:
         files = ", ".join(map(str, first.values())) or "no files"
         raise InputError(f"no image of the data set {dataset.name} is captioned in all of: {files}")
     random.Random(0).shuffle(examples)
@@ -43,8 +43,8 @@ def choose_exhibits(
     for example in examples[:count]:
         image = load_image(dataset.image_path(example))
         image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
-        own = {variant: said[variant][str(example.id)] for variant in said}
-        exhibits[str(example.id)] = Exhibit(example.file, image, example.references, own)
+        shown = {variant: texts[variant][str(example.id)] for variant in texts}
+        exhibits[str(example.id)] = Exhibit(example.file, image, example.references, shown)
     for variant, paths in by_variant(attention).items():
         for record in load_attention(paths[0]):
             if exhibit := exhibits.get(str(record.image_id)):

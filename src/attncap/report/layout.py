@@ -22,9 +22,9 @@ FACTS = {
 
 
 def chosen_columns(study: Study, default: list[str]) -> dict[str, Column]:
-    """Those of `report.columns`, each named by its key or its heading."""
+    """The columns of `report.columns`, each named by its key or its heading."""
     known = columns(OF_MODELS) | study.columns | study.controls | FACTS
-    keys = {name.casefold(): key for key, own in known.items() for name in (own.label, key)}
+    keys = {name.casefold(): key for key, col in known.items() for name in (col.label, key)}
     for name in study.settings.columns:
         if name.casefold() not in keys:
             raise ConfigError(
@@ -72,12 +72,12 @@ def score_rows(
 
 
 def titled(result: Result, experiment: str, split: str) -> Result:
-    """Each table's title names the experiment and the split, and its label is its own."""
-    prefix = "-".join(filter(None, [experiment, "val" * (split == "val"), result.name]))
+    """Each table's title names the experiment and the split, and its LaTeX label is unique."""
+    prefix = "-".join(filter(None, [experiment, "val" if split == "val" else "", result.name]))
     tables = []
     for number, table in enumerate(result.tables, 1):
         name = "" if table.title.endswith(f" on {experiment}") else experiment
         where = ", ".join(filter(None, [name, f"{SPLITS[split]} split"]))
-        label = f"tab:{prefix}" + f"-{number}" * (number > 1)
+        label = f"tab:{prefix}-{number}" if number > 1 else f"tab:{prefix}"
         tables.append(replace(table, title=f"{table.title} — {where}", label=label))
     return replace(result, tables=tables)

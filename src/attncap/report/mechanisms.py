@@ -6,9 +6,9 @@ from statistics import fmean
 from attncap.report.study import Contrast, Study, Variant
 from attncap.report.table import MISSING, Cell, Row, Table, points, to_csv
 
-# A slot is unused below this part of an even share, and a term below this part of what it joins.
-LEAST_OF_EVEN_SHARE = 0.1
-LEAST_TERM = 0.01
+# Unused: a slot below this fraction of uniform attention; a term below this of what it is added to.
+MIN_OF_EVEN_SHARE = 0.1
+MIN_TERM = 0.01
 COLUMNS = ["variant", "mechanism", "size", "lowest", "highest", "even_share", "seeds", "seeds_used"]
 
 
@@ -20,8 +20,8 @@ class Mechanism:
 
     @property
     def seeds_used(self) -> int:
-        least = LEAST_OF_EVEN_SHARE * self.even_share if self.even_share else LEAST_TERM
-        return sum(size >= least for size in self.sizes)
+        threshold = MIN_OF_EVEN_SHARE * self.even_share if self.even_share else MIN_TERM
+        return sum(size >= threshold for size in self.sizes)
 
     @property
     def use(self) -> str:
@@ -31,7 +31,7 @@ class Mechanism:
 
 
 def mechanisms_of(variant: Variant) -> list[Mechanism]:
-    """Those that every seed recorded."""
+    """The mechanisms that every seed recorded."""
     runs = [run.training.get("mechanisms", {}) for run in variant.runs]
     return [
         Mechanism(name, [run[name]["size"] for run in runs], first.get("even_share"))
@@ -89,8 +89,8 @@ def mechanism_tables(study: Study) -> list[Table]:
     ]
     note = (
         "Means over the references' words. A slot's size is its share of the attention, and it is "
-        f"unused below {LEAST_OF_EVEN_SHARE:.0%} of an even share. A term's size is its norm over "
-        f"that of the attended values, and it is unused below {LEAST_TERM:.0%}."
+        f"unused below {MIN_OF_EVEN_SHARE:.0%} of an even share. A term's size is its norm over "
+        f"that of the attended values, and it is unused below {MIN_TERM:.0%}."
     )
     header = ["Variant", "Mechanism", "Size", "Even share", "Use"]
     return [Table("Is each mechanism used? (%)", header, rows, [note])] if rows else []

@@ -14,7 +14,7 @@ def _in_every_format(names: list[str]) -> list[str]:
     return [f"{name}.{suffix}" for name in names for suffix in TABLE_FORMATS]
 
 
-# What only some experiments write. Left from an earlier run, it would pass for this one's.
+# What only some experiments write. Left from an earlier run, it would look current.
 _CLAIMS = ["sentinel", "grounding", "relations"]
 _TESTS = ["leader", "ablation", "pairs"]
 OPTIONAL = [

@@ -40,7 +40,7 @@ VERDICT_LOOKS = {  # colour and fill
 
 def _headline(study: Study) -> list[str]:
     variants, chosen = study.variants.values(), chosen_columns(study, list(HEADLINE))
-    shares = [key for key, own in chosen.items() if key in study.columns and own.scale == 100]
+    shares = [key for key, col in chosen.items() if key in study.columns and col.scale == 100]
     measured = [m for m in shares if any(variant.score(m) is not None for variant in variants)]
     return measured[: len(HEADLINE)] or ["CIDEr"]
 
@@ -65,10 +65,10 @@ def _score_bars(study: Study, path: Path, narrow: bool) -> None:
 
 
 def _curves(variant: Variant, split: str, measure: str) -> list[pd.Series]:
-    """For each seed, a figure by epoch."""
+    """For each seed, a measure by epoch."""
     table = variant.table.dropna()
     rows = table[(table.split == split) & (table.measure == measure)]
-    return [own.set_index("epoch").value for _, own in rows.groupby("seed", sort=False)]
+    return [run.set_index("epoch").value for _, run in rows.groupby("seed", sort=False)]
 
 
 def _draw_curves(left: Axes, right: Axes, variant: Variant) -> str:
@@ -92,17 +92,20 @@ def _decoding(variant: Variant) -> str:
     used = DecodingSettings(**recipe["training"]["validation"])
     search = "sampled" if used.samples else "greedy" if used.beam == 1 else f"beam {used.beam}"
     parts = [search, f"up to {used.max_length} words"]
-    parts += [f"normalised by {used.length_normalisation:g}"] * bool(used.length_normalisation)
-    parts += [f"no repeated {used.no_repeat_ngram}-gram"] * bool(used.no_repeat_ngram)
+    if used.length_normalisation:
+        parts.append(f"normalised by {used.length_normalisation:g}")
+    if used.no_repeat_ngram:
+        parts.append(f"no repeated {used.no_repeat_ngram}-gram")
     return ", ".join(parts)
 
 
 def _learning_curves(study: Study, trained: list[Variant], path: Path, narrow: bool) -> None:
     columns = 1 if narrow else min(len(trained), CURVES_ACROSS)
-    rows, ways = math.ceil(len(trained) / columns), set(map(_decoding, trained))
+    rows, decodings = math.ceil(len(trained) / columns), set(map(_decoding, trained))
     size = (NARROW, 1.2 + 1.7 * rows) if narrow else (max(7.5, 2.5 * columns), 0.9 + 2.2 * rows)
     title = "Learning curves: validation times 100 (left), training (right)"
-    title += f"\nValidation: {min(ways)}" * (len(ways) == 1)
+    if len(decodings) == 1:
+        title += f"\nValidation: {min(decodings)}"
     with figure(path, title, *size) as canvas:
         first, alike = None, dict[str, Axes]()
         for place, variant in enumerate(trained, 1):
@@ -112,9 +115,9 @@ def _learning_curves(study: Study, trained: list[Variant], path: Path, narrow: b
             if (other := alike.setdefault(_draw_curves(axes, right, variant), right)) is not right:
                 right.sharey(other)
                 right.autoscale(axis="y")
-            own = textwrap.wrap(_decoding(variant), 28) if len(ways) > 1 else []
+            decoding = textwrap.wrap(_decoding(variant), 28) if len(decodings) > 1 else []
             axes.set_title(textwrap.fill(study.settings.shown(variant.name), 28))
-            axes.set_xlabel("\n".join(["epoch", *own]))
+            axes.set_xlabel("\n".join(["epoch", *decoding]))
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
             axes.yaxis.set_major_locator(MaxNLocator(4))
             axes.grid(axis="y")
@@ -187,7 +190,7 @@ def _sweep(sweep: Outcome, name: str, path: Path, narrow: bool) -> None:
                     axes.plot(*where, "o", color=BLUE, alpha=0.7, label="other points")
             labels = [textwrap.fill(tick, 14) for tick in ticks]
             is_crowded = len(ticks) * max(min(len(tick), 14) for tick in ticks) > 36
-            axes.set_xticks(range(len(ticks)), labels, rotation=90 * is_crowded)
+            axes.set_xticks(range(len(ticks)), labels, rotation=90 if is_crowded else 0)
             axes.set(xlabel=heading, ylabel=column.label, xlim=(-0.5, len(ticks) - 0.5))
             axes.margins(y=0.12)
             axes.grid(axis="y")

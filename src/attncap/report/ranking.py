@@ -27,7 +27,7 @@ class Ranking:
 
     def thumbnails(self) -> Iterator[tuple[int, bytes]]:
         """First for the images on which variants differ most, since those head a ranking."""
-        scores = np.array([own["scores"][VERDICT_METRIC] for own in self.data["variants"]])
+        scores = np.array([v["scores"][VERDICT_METRIC] for v in self.data["variants"]])
         for image in np.argsort(-np.ptp(scores, axis=0), kind="stable").tolist():
             picture, encoded = load_image(self.photos[image]), io.BytesIO()
             picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
@@ -55,16 +55,16 @@ def rank_images(dataset: Dataset, study: Study, captions: list[Path]) -> Ranking
     for name, variant in study.variants.items():
         run = variant.runs[0]
         path = next((p for p in files.get(name, []) if f".seed{run.seed}." in p.name), None)
-        said = {str(image): text for image, text in load_captions(path)} if path else {}
-        if not said.keys() >= set(ids):
+        by_image = {str(image): text for image, text in load_captions(path)} if path else {}
+        if not by_image.keys() >= set(ids):
             raise InputError(f"{path or name}: lacks captions of the images that were scored")
         scores = {
             key: (shown[key].scale * values).round(1).tolist()
             for key, values in image_scores(run.per_image).items()
             if key in shown and np.isfinite(values).all()
         }
-        own = [said[image] for image in ids]
-        variants.append({"name": study.settings.shown(name), "captions": own, "scores": scores})
+        texts = [by_image[image] for image in ids]
+        variants.append({"name": study.settings.shown(name), "captions": texts, "scores": scores})
     examples = {str(example.id): example for example in dataset.examples}
     names = list(study.variants)
     pair = [(c.pair.variant, c.pair.against) for c in study.leader] or [(names[0], names[0])]

@@ -28,7 +28,7 @@ from attncap.metrics.significance import (
 from attncap.metrics.statistics import ImageStatistics, columns
 from attncap.report.runs import runs_table
 
-# One measure of captions gets a verdict, since the best of seven would pass by luck too often.
+# One measure of captions gets a verdict, since the best of seven would pass by chance too often.
 VERDICT_METRIC = "CIDEr"
 JUDGED = (VERDICT_METRIC, "perplexity")
 ALPHA = round(1 - CONFIDENCE, 9)
@@ -41,7 +41,7 @@ class Variant:
     table: pd.DataFrame  # its rows of the table of runs
 
     def by_seed(self, measure: str) -> pd.Series:
-        """Empty unless every seed has the figure: a mean over some would pass for one over all."""
+        """Empty unless every seed has the value: a mean over only some would mislead."""
         values = self.table.value[self.table.epoch.isna() & (self.table.measure == measure)]
         return values if len(values) == len(self.runs) else values[:0]
 
@@ -66,7 +66,7 @@ class Contrast:
     corrected_images: dict[str, float] = field(default_factory=dict)
     corrected: dict[str, float] = field(default_factory=dict)
     verdicts: dict[str, str] = field(default_factory=dict)  # for the metrics of JUDGED
-    is_paired: bool = False  # by seed, since the variant went on from the other's models
+    is_paired: bool = False  # by seed, since the variant was trained from the other's models
 
     @property
     def noise(self) -> Noise:
@@ -83,8 +83,8 @@ def _drop_other_vocabularies(records: list[ScoreRecord]) -> None:
     """Fewer words make any caption likelier, so perplexity stays with the commonest vocabulary."""
     measured = [record for record in records if "perplexity" in record.scores]
     vocabularies = [record.training.get("vocabulary") for record in measured]
-    for record, own in zip(measured, vocabularies, strict=True):
-        if own != max(vocabularies, key=vocabularies.count):
+    for record, vocabulary in zip(measured, vocabularies, strict=True):
+        if vocabulary != max(vocabularies, key=vocabularies.count):
             del record.scores["perplexity"], record.per_image.rows["perplexity"]
 
 
@@ -141,8 +141,8 @@ class Study:
         known = columns(name for _, record in records for name in record.per_image.rows)
         scored = (key for _, record in records for key in record.scores if key != "CIDEr_shuffled")
         every = {key: known.get(key, Column(key)) for key in scored}
-        self.columns = {key: own for key, own in every.items() if not own.is_control}
-        self.controls = {key: own for key, own in every.items() if own.is_control}
+        self.columns = {key: column for key, column in every.items() if not column.is_control}
+        self.controls = {key: column for key, column in every.items() if column.is_control}
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
@@ -172,7 +172,7 @@ class Study:
         return None if runs is None else difference(runs, None, self.images)
 
     def _ancestor(self, name: str) -> str:
-        """The first of the variants that this one went on from, as far as the scores tell."""
+        """The first of the variants that this one was trained from, as far as the scores tell."""
         for _ in self.variants:  # bounded, since renamed score files could name each other
             if name in self.variants:
                 name = self.variants[name].runs[0].training.get("follows") or name
@@ -206,10 +206,8 @@ class Study:
             family = [contrast for contrast in contrasts if metric in contrast.differences]
             found = [contrast.differences[metric] for contrast in family]
             images = holm([each.p_value_images for each in found])
-            overall, words = (
-                holm([each.p_value for each in found]),
-                verdicts(found, column.higher_is_better),
-            )
+            overall = holm([each.p_value for each in found])
+            words = verdicts(found, column.higher_is_better)
             for contrast, p_images, p, word in zip(family, images, overall, words, strict=True):
                 contrast.corrected_images[metric], contrast.corrected[metric] = p_images, p
                 if metric in JUDGED:

@@ -11,7 +11,16 @@ from attncap.errors import ConfigError, InputError
 from attncap.metrics.metric import Column
 from attncap.metrics.significance import RESAMPLES, paired_test
 from attncap.report.study import Study
-from attncap.report.table import Cell, Result, Row, Table, count_cell, interval_cell, points
+from attncap.report.table import (
+    Cell,
+    Result,
+    Row,
+    Table,
+    count_cell,
+    counted,
+    interval_cell,
+    points,
+)
 from attncap.util.files import read_stored, write_json
 
 FORMAT_VERSION = 1
@@ -40,7 +49,7 @@ class Outcome:
     def headings(self) -> dict[str, str]:
         """For each setting's path, its last part if that tells it from the others."""
         last = {path: path.rpartition(".")[2] for path in self.points[0].settings}
-        return {p: own if [*last.values()].count(own) == 1 else p for p, own in last.items()}
+        return {p: key if [*last.values()].count(key) == 1 else p for p, key in last.items()}
 
     def save(self, path: Path) -> None:
         write_json(path, {"format_version": FORMAT_VERSION, **asdict(self)}, indent=1)
@@ -50,7 +59,7 @@ class Outcome:
         stored = read_stored(path, "sweep", FORMAT_VERSION)
         del stored["format_version"]
         try:
-            stored["points"] = [Point(**own) for own in stored["points"]]
+            stored["points"] = [Point(**point) for point in stored["points"]]
             stored["column"] = Column(**stored["column"])
             return cls(**stored)
         except (KeyError, TypeError) as error:
@@ -65,7 +74,7 @@ def choose_winner(
         raise InputError(f"the sweep of {variant} is decided on validation, not on {study.split}")
     runs = {name: study.variants[name].runs[0] for name in settings}
     scores = {n: {k: v for k, v in r.scores.items() if v is not None} for n, r in runs.items()}
-    shared = [key for key in study.columns if all(key in own for own in scores.values())]
+    shared = [key for key in study.columns if all(key in point for point in scores.values())]
     if by not in shared:
         raise ConfigError(
             f"variants.{variant}.sweep.by: not every point has a score '{by}'"
@@ -94,17 +103,16 @@ def as_text(value: Any) -> str:
 def sweep_note(sweep: Outcome, shown: Callable[[str], str], split: str) -> str:
     """Whoever reads a tuned variant's score should know that it was tuned."""
     (winner,) = (point for point in sweep.points if point.name == sweep.winner)
-    chosen = (f"{own} {as_text(winner.settings[path])}" for path, own in sweep.headings.items())
+    chosen = (f"{key} {as_text(winner.settings[path])}" for path, key in sweep.headings.items())
+    warning = " It was chosen on these images, so its scores here read high."
     return (
         f"{shown(sweep.variant)} is the best of {len(sweep.points)} by validation "
-        f"{sweep.column.label}: {', '.join(chosen)}."
-        + " It was chosen on these images, so its scores here read high."
-        * (split == "val")
+        f"{sweep.column.label}: {', '.join(chosen)}.{warning if split == 'val' else ''}"
     )
 
 
 def sweep_table(sweep: Outcome, shown: Callable[[str], str]) -> Result:
-    column, rows, figures = sweep.column, [], list[Row]()
+    column, rows, csv_rows = sweep.column, [], list[Row]()
     for number, point in enumerate(sweep.points, 1):
         is_winner, score = point.name == sweep.winner, point.scores[sweep.by]
         low, high = point.gap or (None, None)
@@ -118,18 +126,18 @@ def sweep_table(sweep: Outcome, shown: Callable[[str], str]) -> Result:
                 Cell("chosen") if is_winner else interval_cell(low, high, True, column.scale),
             ]
         )
-        figures.append(
+        csv_rows.append(
             {"point": point.name, **{path: as_text(v) for path, v in point.settings.items()}}
             | {"chosen": int(is_winner), **point.scores, "gap_low": low, "gap_high": high}
         )
-    drawn = f", drawn at random from {sweep.grid:,}" * (sweep.grid > len(rows))
+    drawn = f", drawn at random from {sweep.grid:,}" if sweep.grid > len(rows) else ""
     scale = "not scaled" if column.scale == 1 else f"times {column.scale:g}"
     notes = [
-        f"{len(rows)} point{'s' * (len(rows) != 1)}{drawn}, each with seed {sweep.seed} on "
-        f"{sweep.images:,} validation image{'s' * (sweep.images != 1)}. {column.label} is {scale}.",
+        f"{counted(len(rows), 'point')}{drawn}, each with seed {sweep.seed} on "
+        f"{counted(sweep.images, 'validation image')}. {column.label} is {scale}.",
         "The gap is a point's score less the chosen one's, as a 95% interval over images alone. "
         "Where it holds zero, that point may be as good.",
     ]
     header = ["Point", *sweep.headings.values(), column.label, "Gap"]
     table = Table(f"The sweep of {shown(sweep.variant)}", header, rows, notes)
-    return Result(f"sweep_{sweep.variant}", [], figures, [table])
+    return Result(f"sweep_{sweep.variant}", [], csv_rows, [table])

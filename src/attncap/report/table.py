@@ -44,17 +44,17 @@ class Table:
 
 @dataclass(frozen=True)
 class Result:
-    """What one name's three files hold: figures for programs, and tables for people."""
+    """What one name's three files hold: CSV rows for programs, and tables for people."""
 
     name: str
     columns: list[str]
-    figures: list[Row]
+    rows: list[Row]
     tables: list[Table]
 
     def write(self, folder: Path) -> None:
-        further = (key for row in self.figures for key in row)  # last, so that no column moves
+        further = (key for row in self.rows for key in row)  # last, so that no column moves
         header = list(dict.fromkeys([*self.columns, *further]))
-        write_text(folder / f"{self.name}.csv", to_csv(header, self.figures))
+        write_text(folder / f"{self.name}.csv", to_csv(header, self.rows))
         write_text(folder / f"{self.name}.md", "\n".join(map(to_markdown, self.tables)))
         write_text(folder / f"{self.name}.tex", "\n".join(map(to_latex, self.tables)))
 
@@ -73,7 +73,7 @@ def decimals(scale: float, places: int | None = None) -> int:
 def points(
     share: float, signed: bool = False, scale: float = 100, places: int | None = None
 ) -> str:
-    """A figure of the 0-1 scale as papers print it."""
+    """A score on the 0-1 scale as papers print it."""
     return fixed(scale * share, decimals(scale, places), signed).replace("-", "−")
 
 
@@ -89,6 +89,10 @@ def interval_cell(
     return Cell(f"{points(low, signed, scale)} to {points(high, signed, scale)}", (low + high) / 2)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def count_cell(count: int) -> Cell:
     return Cell(f"{count:,}", count)
 
@@ -96,7 +100,7 @@ def count_cell(count: int) -> Cell:
 def mark_best(
     column: list[Cell], scale: float = 100, highest: bool = True, places: int | None = None
 ) -> list[Cell]:
-    """Mark the best and second best figures as printed. All that tie share the mark."""
+    """Mark the best and second best values as printed. All that tie share the mark."""
     places = decimals(scale, places)
     printed = [None if c.value is None else float(fixed(scale * c.value, places)) for c in column]
     best, second, *_ = [*sorted({p for p in printed if p is not None}, reverse=highest), None, None]
@@ -194,7 +198,7 @@ def to_latex(table: Table) -> str:
         r"\begin{table*}",
         r"\centering\small",
         rf"\caption{{{_latex_text(table.title)}}}",
-        *[rf"\label{{{table.label}}}"] * bool(table.label),
+        *([rf"\label{{{table.label}}}"] if table.label else []),
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",

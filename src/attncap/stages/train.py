@@ -75,7 +75,7 @@ def train(
     )
     recipe, limit, decoding = _with_limits(recipe, examples, start)
     member, made_from = _member(recipe, vocabulary, slots, maps), recipe_record(recipe, data, start)
-    if start and slots.settings.is_unfinished:  # the decoder still reads the CNN's last map
+    if start and slots.settings.has_trainable_stages:  # the decoder still reads the CNN's last map
         member = member.model_copy(update={"shape": start.header.members[0].shape})
     if word_vectors:
         made_from["word_vectors"] = file_digest(word_vectors)

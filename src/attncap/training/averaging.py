@@ -19,8 +19,8 @@ class Average:
     def update(self, step: int) -> None:
         if self.model is self.source:
             return
-        # At first over a fifth of the steps so far, or the random start would linger.
+        # Early on, average over a fifth of the steps so far, so that the initial weights fade.
         decay = 1 - 1 / min(self.steps, 1 + step / 5)
         get_ema_multi_avg_fn(decay)([*self.model.parameters()], [*self.source.parameters()], None)
-        for own, current in zip(self.model.buffers(), self.source.buffers(), strict=True):
-            own.copy_(current)
+        for buffer, current in zip(self.model.buffers(), self.source.buffers(), strict=True):
+            buffer.copy_(current)

@@ -34,7 +34,7 @@ class Captions:
 
     @classmethod
     def padded(cls, targets: Tensor, images: int) -> "Captions":
-        """The same on any device, with the padding kept. It counts for nothing."""
+        """The same on any device, with the padding kept and masked out of every sum."""
         inputs = torch.nn.functional.pad(targets[:, :-1], (1, 0), value=START)
         tokens = Tokens.padded(inputs, images, targets != PAD)
         return cls(tokens, targets.masked_fill(targets == PAD, END).T.flatten())
@@ -57,7 +57,7 @@ class Batch:
     # Of the whole batch, so that the processes' losses add up to its mean.
     total_images: int
     total_captions: int
-    weight: float = 1.0  # 0 for the stand-in of a process whose share is empty
+    weight: float = 1.0  # 0 for the dummy batch of a process whose share is empty
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Batch":
         return replace(self, features=self.features.map(move), captions=self.captions.map(move))
@@ -90,26 +90,28 @@ class TrainingSet(Dataset[Batch]):
         captions = (caption.split() for example in examples for caption in example.tokenised)
         for row, words in zip(self.targets, captions, strict=True):
             # A caption that is cut short gets no END: it would teach stopping in mid-sentence.
-            ids = vocabulary.encode(words[:max_length]) + [END] * (len(words) <= max_length)
+            ids = vocabulary.encode(words[:max_length])
+            if len(words) <= max_length:
+                ids.append(END)
             row[: len(ids)] = ids
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, whole: Sequence[int]) -> Batch:
-        share = list(whole[self.rank :: self.processes])
-        images = share or [whole[0]]
+    def __getitem__(self, batch: Sequence[int]) -> Batch:
+        share = list(batch[self.rank :: self.processes])
+        images = share or [batch[0]]
         targets = np.full((len(images), self.counts[images].max(), self.targets.shape[1]), PAD)
-        for own, start, count in zip(
+        for rows, start, count in zip(
             targets, self.starts[images], self.counts[images], strict=True
         ):
-            own[:count] = self.targets[start : start + count]
+            rows[:count] = self.targets[start : start + count]
         return Batch(
             self.source.read([self.ids[image] for image in images]),
             Captions.pack(torch.from_numpy(targets).flatten(0, 1), len(images)),
             tuple(images),
-            total_images=len(whole),
-            total_captions=int(self.counts[list(whole)].sum()),
+            total_images=len(batch),
+            total_captions=int(self.counts[list(batch)].sum()),
             weight=1.0 if share else 0.0,
         )
 

@@ -1,4 +1,4 @@
-"""What lets a killed run go on where it stopped."""
+"""Checkpoints, from which a killed run resumes."""
 
 import logging
 import pickle
@@ -25,7 +25,7 @@ class Progress:
 
     epochs: list[dict[str, Any]] = field(default_factory=list)  # the finished ones' records
     batches_done: int = 0  # of the current epoch
-    sums: dict[str, float] = field(default_factory=dict)  # its figures and seconds so far
+    sums: dict[str, float] = field(default_factory=dict)  # its losses and seconds so far
     best_epoch: int = 0
     best_score: float = -1.0
     plateau_cuts: int = 0
@@ -42,8 +42,8 @@ class Progress:
 
 def remove_checkpoint(path: Path) -> None:
     path.unlink(missing_ok=True)
-    for torn in path.parent.glob(f".{path.name}.*.partial"):
-        torn.unlink(missing_ok=True)
+    for partial in path.parent.glob(f".{path.name}.*.partial"):
+        partial.unlink(missing_ok=True)
 
 
 def save_checkpoint(

@@ -1,4 +1,4 @@
-"""What every model family owes the trainer and the search. Each check raises if it fails."""
+"""What the trainer and the search require of a model family. Each check raises if it fails."""
 
 from dataclasses import replace
 
@@ -66,25 +66,23 @@ def padded_regions_change_nothing(settings: DecoderSettings) -> None:
     (model, six), mask = example(settings), (torch.arange(6) < 3).expand(2, 6)
     three = replace(six.map(lambda tensor: tensor[:, :3]), saliency=six.saliency)
     six = replace(six, values=six.values.masked_fill(~mask[:, :, None], torch.nan), mask=mask)
-    expected, found = (teacher_force(model, own, CAPTIONS) for own in (three, six))
+    expected, found = (teacher_force(model, features, CAPTIONS) for features in (three, six))
     assert_close(found.logits, expected.logits)
     assert_close(found.attention, torch.nn.functional.pad(expected.attention, (0, 3)))
     likelihood = torch.zeros(len(CAPTIONS.targets))
-    assert_close(*(model.penalties(own, CAPTIONS.tokens, likelihood) for own in (found, expected)))
+    assert_close(*(model.penalties(out, CAPTIONS.tokens, likelihood) for out in (found, expected)))
 
 
 def padded_captions_change_nothing(settings: DecoderSettings) -> None:
     (model, features), layouts = example(settings), (CAPTIONS, Captions.padded(TARGETS, 2))
     objective = CrossEntropy(model, TrainingSettings()).eval()
-    assert_close(*(objective.padded(features, own, {"targets": TARGETS}) for own in layouts))
+    assert_close(*(objective.padded(features, layout, {"targets": TARGETS}) for layout in layouts))
 
 
 def it_learns_two_images_and_its_weights_hold_all_that_it_learnt(settings: DecoderSettings) -> None:
     (model, features), targets = example(settings), TARGETS[[1, 4]]
-    objective, optimiser = (
-        CrossEntropy(model, TrainingSettings()),
-        torch.optim.Adam(model.parameters(), 0.01),
-    )
+    objective = CrossEntropy(model, TrainingSettings())
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         for _ in range(150):
@@ -93,7 +91,7 @@ def it_learns_two_images_and_its_weights_hold_all_that_it_learnt(settings: Decod
             optimiser.step()
     loaded, _ = example(settings, seed=1)
     loaded.load_state_dict(model.state_dict())
-    found, again = (beam_search([own.eval()], [features], BEAM) for own in (model, loaded))
+    found, again = (beam_search([net.eval()], [features], BEAM) for net in (model, loaded))
     assert_close([best.ids for (best,) in found], targets.tolist())
     assert_close([best.score for (best,) in again], [best.score for (best,) in found])
 

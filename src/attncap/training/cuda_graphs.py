@@ -18,11 +18,11 @@ class CudaGraphs:
         self.generator = torch.cuda.default_generators[self.stream.device_index]
 
     def warm_up(self, work: Work) -> Tensors:
-        """Run it eagerly. What waits for the GPU fails here, and not halfway through a capture."""
+        """Run it eagerly. A host synchronisation fails here, not halfway through a capture."""
         mode = torch.cuda.get_sync_debug_mode()
         torch.cuda.synchronize()
         try:
-            with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+            with warnings.catch_warnings(action="ignore"):  # PyTorch calls the mode a prototype
                 torch.cuda.set_sync_debug_mode("error")
             with torch.cuda.stream(self.stream):
                 return work()
@@ -31,7 +31,7 @@ class CudaGraphs:
             torch.cuda.synchronize()
 
     def capture(self, work: Work) -> Work:
-        graph, unspoilt = torch.cuda.CUDAGraph(), self.generator.clone_state()
+        graph, rng_state = torch.cuda.CUDAGraph(), self.generator.clone_state()
         torch.cuda.synchronize()
         try:
             with torch.cuda.stream(self.stream):
@@ -42,7 +42,9 @@ class CudaGraphs:
                 finally:
                     graph.capture_end()
         except Exception:
-            self.generator.graphsafe_set_state(unspoilt)  # or it would think itself still capturing
+            self.generator.graphsafe_set_state(
+                rng_state
+            )  # a failed capture leaves it in capture mode
             raise
 
         def replay() -> Tensors:

@@ -35,12 +35,12 @@ class ProcessGroup:
     def is_rank_zero(self) -> bool:
         return self.rank == 0
 
-    def gather(self, own: Item) -> list[Item]:
+    def gather(self, local: Item) -> list[Item]:
         if self.size == 1:
-            return [own]
-        everyone: list[Any] = [None] * self.size
-        distributed.all_gather_object(everyone, own)
-        return everyone
+            return [local]
+        gathered: list[Any] = [None] * self.size
+        distributed.all_gather_object(gathered, local)
+        return gathered
 
     def wrap(self, objective: nn.Module, has_unused_parameters: bool) -> nn.Module:
         if self.size == 1:

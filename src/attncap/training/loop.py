@@ -26,7 +26,7 @@ from attncap.util.progress import progress as progress_bar
 from attncap.util.runtime import describe
 from attncap.util.seeding import derive_seed
 
-# Reading a loss makes the host wait for a GPU, so losses are read in bunches.
+# Reading a loss makes the host wait for a GPU, so several steps' losses are read at once.
 STEPS_BETWEEN_READINGS = 20
 
 log = logging.getLogger(__name__)
@@ -106,40 +106,40 @@ class Trainer:
         batches = load_batches(
             self.data, order[progress.batches_done : self.batches], self.group.device, job.workers
         )
-        unread: list[Tensors] = []
+        pending: list[Tensors] = []
         read_at = asked_at = time.monotonic()
         for batch in batches:
             self._add("waited_seconds", time.monotonic() - asked_at)
             progress.batches_done += 1
             step = epoch * self.batches + progress.batches_done
             _seed(derive_seed(job.seed, "step", step, self.group.rank), self.group.device)
-            unread.append(self.updater(batch, self._rate(step)))
+            pending.append(self.updater(batch, self._rate(step)))
             self.average.update(step)
             self.bar.update()
-            if len(unread) == STEPS_BETWEEN_READINGS or progress.batches_done == self.batches:
-                means = self._read(unread)
+            if len(pending) == STEPS_BETWEEN_READINGS or progress.batches_done == self.batches:
+                means = self._read(pending)
                 self._add("seconds", time.monotonic() - read_at)
                 if job.watcher:
                     job.watcher.step(step, means | {"learning_rate": self._rate(step)})
                 self._save_if_due()
-                unread, read_at = [], time.monotonic()
+                pending, read_at = [], time.monotonic()
             asked_at = time.monotonic()
 
     def _add(self, name: str, value: float) -> None:
         self.progress.sums[name] = self.progress.sums.get(name, 0.0) + value
 
-    def _read(self, unread: list[Tensors]) -> dict[str, float]:
-        """Add these steps to the epoch's figures, and return their own means."""
-        own = {
-            name: torch.stack([step[name] for step in unread]).sum().item() for name in unread[0]
+    def _read(self, pending: list[Tensors]) -> dict[str, float]:
+        """Add these steps' losses to the epoch's sums, and return their means."""
+        sums = {
+            name: torch.stack([step[name] for step in pending]).sum().item() for name in pending[0]
         }
-        shares, means = self.group.gather(own), {}
-        for name in own:
-            total = sum(share[name] for share in shares)
+        by_rank, means = self.group.gather(sums), {}
+        for name in sums:
+            total = sum(rank_sums[name] for rank_sums in by_rank)
             if not math.isfinite(total):
                 raise TrainingError(self._diverged(f"the {name} turned {total}"))
             self._add(name, total / self.batches)
-            means[name] = total / len(unread)
+            means[name] = total / len(pending)
         return means
 
     def _diverged(self, what: str) -> str:

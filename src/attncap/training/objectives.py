@@ -16,7 +16,7 @@ from attncap.training.batches import Batch, Captions
 
 
 class Objective(nn.Module):
-    """Maps a batch to figures by name, of which "loss" is minimised. Processes' figures add up."""
+    """Maps a batch to losses by name, of which "loss" is minimised. They add up over processes."""
 
     def __init__(self, model: Decoder, settings: TrainingSettings) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class Objective(nn.Module):
         raise NotImplementedError
 
     def padded(self, features: Features, captions: Captions, inputs: Tensors) -> Tensors:
-        """The device's part, which reads no value back and bakes none in."""
+        """The device's part. For a CUDA graph, no value may pass through the host."""
         raise NotImplementedError
 
 
@@ -38,22 +38,22 @@ def teacher_force(model: Decoder, features: Features | Memory, captions: Caption
 
 class CrossEntropy(Objective):
     def forward(self, batch: Batch) -> Tensors:
-        return self._figures(batch.features, batch.captions, batch.weight / batch.total_captions)
+        return self._losses(batch.features, batch.captions, batch.weight / batch.total_captions)
 
     def host_inputs(self, batch: Batch, draw: Callable[[], Tensor]) -> Tensors:
         return {"targets": batch.captions.tokens.by_caption.pad(batch.captions.targets)}
 
     def padded(self, features: Features, captions: Captions, inputs: Tensors) -> Tensors:
-        return self._figures(features, captions, 1 / (inputs["targets"][:, 0] != PAD).sum())
+        return self._losses(features, captions, 1 / (inputs["targets"][:, 0] != PAD).sum())
 
-    def _figures(self, features: Features, captions: Captions, scale: float | Tensor) -> Tensors:
+    def _losses(self, features: Features, captions: Captions, scale: float | Tensor) -> Tensors:
         output = teacher_force(self.model.train(self.training), features, captions)
-        losses, likelihood = token_losses(
+        per_token, likelihood = token_losses(
             output.logits, captions.targets, self.settings.label_smoothing
         )
         penalties = self.model.penalties(output, captions.tokens, likelihood)
         parts = {name: scale * loss.sum() for name, loss in penalties.items()}
-        total = scale * captions.total(losses) + sum(parts.values())
+        total = scale * captions.total(per_token) + sum(parts.values())
         return {"loss": total, "cross_entropy": -scale * captions.total(likelihood), **parts}
 
 
@@ -94,8 +94,8 @@ class SelfCritical(Objective):
     def padded(self, features: Features | Memory, captions: Captions, inputs: Tensors) -> Tensors:
         logits = teacher_force(self.model.eval(), features, captions).logits
         # Sampling chooses among END and the words only.
-        surprise, _ = token_losses(logits[:, END:], captions.targets - END)
-        per_caption = captions.tokens.by_caption.total(surprise)
+        nll, _ = token_losses(logits[:, END:], captions.targets - END)
+        per_caption = captions.tokens.by_caption.total(nll)
         loss = (inputs["advantage"].to(per_caption) * per_caption).sum()
         return {"loss": loss, "reward": inputs["reward"].sum().to(loss)}
 

@@ -35,11 +35,11 @@ def make_optimiser(
 
 
 def _groups(model: nn.Module) -> list[dict[str, Any]]:
-    """A layer with a `rate_share` follows the schedule at that share of its rate."""
+    """A layer with a `rate_share` has its learning rate multiplied by that factor."""
     groups: list[dict[str, Any]] = [
         {"params": list(layer.parameters()), "rate_share": layer.rate_share}
         for layer in model.modules()
         if hasattr(layer, "rate_share")
     ]
-    apart = {id(parameter) for group in groups for parameter in group["params"]}
-    return [{"params": [own for own in model.parameters() if id(own) not in apart]}, *groups]
+    scaled = {id(parameter) for group in groups for parameter in group["params"]}
+    return [{"params": [p for p in model.parameters() if id(p) not in scaled]}, *groups]

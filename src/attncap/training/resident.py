@@ -10,7 +10,7 @@ from attncap.models.decoder import Features
 from attncap.models.inputs import FeatureSource
 
 IMAGES_AT_ONCE = 512
-# The rest of a job's share is for the model, its optimiser and its graphs.
+# The rest of a job's GPU memory is for the model, its optimiser and its graphs.
 SHARE_OF_MEMORY = 0.4
 
 

@@ -23,7 +23,7 @@ def new_model(
     word_vectors: Path | None,
     counts: torch.Tensor,
 ) -> Decoder:
-    if member.features.is_unfinished or recipe.fine_tuning:
+    if member.features.has_trainable_stages or recipe.fine_tuning:
         raise InputError("fine-tuning a CNN goes on from a trained parent, but none was given")
     model = build_model(recipe.model, member.shape, seed)
     if recipe.training.unigram_bias:
@@ -37,7 +37,7 @@ def new_model(
 
 def from_parent(recipe: Recipe, member: Member, parent: ModelFile, source: Path) -> Decoder:
     (model,) = load_decoders(parent, torch.device("cpu"), source)
-    if member.features.is_unfinished and not isinstance(model, FineTuned):
+    if member.features.has_trainable_stages and not isinstance(model, FineTuned):
         model = FineTuned(model, member.features)
     if recipe.fine_tuning:
         if not isinstance(model, FineTuned):

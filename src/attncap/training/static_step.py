@@ -22,14 +22,14 @@ from attncap.training.step import Updater
 from attncap.util.runtime import autocast, tensor_float32
 
 LENGTH_STEP = 4
-# A GPU adds up in no fixed order, and Adam makes a full step of a gradient that is only rounding.
+# GPU reductions are not deterministic, and Adam scales even a rounding error up to a full step.
 TOLERANCE = 0.1
 
 log = logging.getLogger(__name__)
 
 
-class _UnsafeError(Exception):
-    """A graph cannot stand in for the eager step. The weights and the optimiser are untouched."""
+class _CaptureError(Exception):
+    """A graph cannot replace the eager step. The weights and the optimiser are untouched."""
 
 
 class StaticUpdater(Updater):
@@ -48,31 +48,33 @@ class StaticUpdater(Updater):
         self.rate = torch.zeros((), device=device)
         self.buffers: dict[Hashable, Tensor] = {}
         self.replays: dict[Hashable, Work] = {}
-        self.updates, self.given_up = 0, False
+        self.updates, self.fell_back = 0, False
 
     def record(self) -> dict[str, str]:
-        ran = ["cuda_graph"] * (self.updates > 0 or not self.given_up) + ["eager"] * self.given_up
-        return super().record() | {"step": ", then ".join(ran)}
+        step = "cuda_graph"
+        if self.fell_back:
+            step = "cuda_graph, then eager" if self.updates else "eager"
+        return super().record() | {"step": step}
 
     def __call__(self, batch: Batch, rate: float) -> Tensors:
-        if not self.given_up:
+        if not self.fell_back:
             try:
                 self.set_rate(rate)
                 return self._static_step(batch)
-            except _UnsafeError as error:
+            except _CaptureError as error:
                 if self.required:
                     raise TrainingError(f"compute.cuda_graphs is always, but {error}") from error
                 # As text: a kept traceback would keep autograd's nodes on the capture's stream.
                 log.warning("Training without CUDA graphs, since %s", str(error))
-                self.given_up, self.replays, self.buffers = True, {}, {}
+                self.fell_back, self.replays, self.buffers = True, {}, {}
         return super().__call__(batch, rate)
 
     def _static_step(self, batch: Batch) -> Tensors:
         images, given = self.settings.batch_images, len(batch.images)
         # The last batch is filled with copies of an image, which have no captions.
-        filled = batch.features.map(lambda own: _extended(own, images, own[:1]))
+        filled = batch.features.map(lambda tensor: _extended(tensor, images, tensor[:1]))
         features = Features(**self._in_buffers(filled.tensors()))
-        sizes = tuple((name, own.shape) for name, own in features.tensors().items())
+        sizes = tuple((name, tensor.shape) for name, tensor in features.tensors().items())
 
         def draw() -> Tensor:
             drawn = self._run(("draw", sizes), lambda: self._draw(features))["drawn"]
@@ -83,7 +85,7 @@ class StaticUpdater(Updater):
         targets = inputs["targets"][:, :longest]
         inputs["targets"] = torch.nn.functional.pad(targets, (0, -longest % LENGTH_STEP), value=PAD)
         rows = len(targets) // given * images
-        inputs = {name: _extended(own, rows, own[:1] * 0) for name, own in inputs.items()}
+        inputs = {name: _extended(tensor, rows, tensor[:1] * 0) for name, tensor in inputs.items()}
         inputs = self._in_buffers(inputs)
 
         def forward() -> Tensors:
@@ -92,15 +94,15 @@ class StaticUpdater(Updater):
             )
 
         def step() -> Tensors:
-            figures = self.differentiate(forward)
+            losses = self.differentiate(forward)
             self.update()
-            return figures
+            return losses
 
         if not self.updates:
             self._check_padding(batch, targets, forward)
-        figures = self._run(("step", sizes, inputs["targets"].shape), step)
+        losses = self._run(("step", sizes, inputs["targets"].shape), step)
         self.updates += 1
-        return dict(zip(figures, torch.stack(list(figures.values())), strict=True))
+        return dict(zip(losses, torch.stack(list(losses.values())), strict=True))
 
     def _draw(self, features: Features) -> Tensors:
         assert isinstance(self.objective, SelfCritical)
@@ -108,18 +110,18 @@ class StaticUpdater(Updater):
             return {"drawn": self.objective.draw(features, static=True)}
 
     def _in_buffers(self, tensors: Tensors) -> Tensors:
-        """A graph reads its inputs from where they lay when it was captured."""
-        for name, own in tensors.items():
-            if (name, own.shape) not in self.buffers:
-                self.buffers[name, own.shape] = torch.empty_like(own, device=self.device)
+        """A graph reads its inputs from the addresses that they had at capture."""
+        for name, tensor in tensors.items():
+            if (name, tensor.shape) not in self.buffers:
+                self.buffers[name, tensor.shape] = torch.empty_like(tensor, device=self.device)
         return {
-            name: self.buffers[name, own.shape].copy_(own, non_blocking=True)
-            for name, own in tensors.items()
+            name: self.buffers[name, tensor.shape].copy_(tensor, non_blocking=True)
+            for name, tensor in tensors.items()
         }
 
     @torch.no_grad()
     def _check_padding(self, batch: Batch, targets: Tensor, forward: Work) -> None:
-        """A family of the user's may count the padding. Dropout is off, as it depends on shapes."""
+        """A plugin's loss may include the padding. Dropout is off, as it depends on shapes."""
         objective, moved = self.objective.eval(), batch.to(self.device)
         try:
             if isinstance(objective, SelfCritical):
@@ -128,7 +130,7 @@ class StaticUpdater(Updater):
                 packed = objective(moved)
             torch.testing.assert_close(forward()["loss"], packed["loss"], rtol=1e-3, atol=1e-4)
         except Exception as error:
-            raise _UnsafeError(f"padding a batch changes its loss ({_brief(error)})") from error
+            raise _CaptureError(f"padding a batch changes its loss ({_brief(error)})") from error
         finally:
             self.objective.train()
 
@@ -137,7 +139,7 @@ class StaticUpdater(Updater):
             return self.replays[key]()
         start, restore = self._weights(), self._snapshot()
         try:
-            expected = {name: own.clone() for name, own in self.graphs.warm_up(work).items()}
+            expected = {name: value.clone() for name, value in self.graphs.warm_up(work).items()}
             expected["update"] = self._weights() - start
             self.optimiser.zero_grad()
             replay = self.graphs.capture(work)
@@ -151,7 +153,7 @@ class StaticUpdater(Updater):
             scale, enabled = self.scaler.state_dict(), self.scaler.is_enabled()
             self.scaler = torch.amp.GradScaler(self.device.type, enabled=enabled)  # it was mid-step
             self.scaler.load_state_dict(scale)
-            raise _UnsafeError(f"the step cannot be captured ({_brief(error)})") from error
+            raise _CaptureError(f"the step cannot be captured ({_brief(error)})") from error
         self.replays[key] = replay
         return outputs
 
@@ -167,7 +169,9 @@ class StaticUpdater(Updater):
 
     def _snapshot(self) -> Callable[[], None]:
         """Restores in place, since graphs hold addresses. Moments that are new begin at zero."""
-        self.scaler.scale(torch.zeros((), device=self.device))  # which creates its own state
+        self.scaler.scale(
+            torch.zeros((), device=self.device)
+        )  # the scaler creates its state lazily
         saved = {tensor: tensor.detach().clone() for tensor in self._state()}
         random = self.graphs.generator.get_state()
 

@@ -33,7 +33,7 @@ class Updater:
         )
         self.optimiser = make_optimiser(objective, settings, capturable=on_gpu)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
-        # A graph would bake a float in.
+        # A tensor, since a CUDA graph would capture a float as a constant.
         self.rate = torch.zeros((), device=device) if on_gpu else None
         self.rates: dict[int, torch.Tensor] = {}  # for each group of parameters
 
@@ -43,16 +43,16 @@ class Updater:
 
     def __call__(self, batch: Batch, rate: float) -> Tensors:
         self.set_rate(rate)
-        figures = self.backward(batch)
+        losses = self.backward(batch)
         self.update()
-        return figures
+        return losses
 
     def set_rate(self, rate: float) -> None:
         for index, group in enumerate(self.optimiser.param_groups):
-            own = rate * group.get("rate_share", 1)
+            group_rate = rate * group.get("rate_share", 1)
             if self.rate is not None and index not in self.rates:
                 self.rates[index] = self.rate.clone() if index else self.rate
-            group["lr"] = own if self.rate is None else self.rates[index].fill_(own)
+            group["lr"] = group_rate if self.rate is None else self.rates[index].fill_(group_rate)
 
     def backward(self, batch: Batch) -> Tensors:
         return self.differentiate(lambda: self.objective(batch.to(self.device)))
@@ -61,10 +61,10 @@ class Updater:
         self.optimiser.zero_grad()
         with tensor_float32(self.tf32):
             with autocast(self.device, self.dtype):
-                figures = forward()
+                losses = forward()
             # DistributedDataParallel averages gradients, while the shares' losses add up.
-            self.scaler.scale(self.processes * figures["loss"]).backward()
-        return {name: value.detach() for name, value in figures.items()}
+            self.scaler.scale(self.processes * losses["loss"]).backward()
+        return {name: value.detach() for name, value in losses.items()}
 
     def update(self) -> None:
         if self.settings.clip_norm is not None:
@@ -75,5 +75,5 @@ class Updater:
         self.scaler.update()
 
     def load_optimiser(self, saved: dict[str, Any]) -> None:
-        """Its moments alone: how it runs depends on this device, not on the one that saved it."""
+        """Load the moments only: its options depend on this device, not on the one that saved."""
         self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": saved["state"]})

@@ -27,12 +27,8 @@ class Validation:
         settings: DecodingSettings,
         group: ProcessGroup,
     ) -> None:
-        self.source, self.vocabulary, self.settings, self.group = (
-            source,
-            vocabulary,
-            settings,
-            group,
-        )
+        self.source, self.vocabulary = source, vocabulary
+        self.settings, self.group = settings, group
         self.examples, self.ids = examples, [example.id for example in examples]
         self.scorer = FastScorer([self._scored(example.references) for example in examples])
 
@@ -42,19 +38,19 @@ class Validation:
     def captions(self, model: Decoder) -> list[str]:
         group, captions = self.group, [""] * len(self.ids)
         share = self.ids[group.rank :: group.size]
-        own = caption_images([model.eval()], [self.source], share, self.vocabulary, self.settings)
-        for rank, theirs in enumerate(group.gather(own)):
-            captions[rank :: group.size] = theirs
+        local = caption_images([model.eval()], [self.source], share, self.vocabulary, self.settings)
+        for rank, decoded in enumerate(group.gather(local)):
+            captions[rank :: group.size] = decoded
         return captions
 
     def perplexity(self, model: Decoder) -> float:
         share = self.examples[self.group.rank :: self.group.size]
         readings = read_references([model.eval()], [self.source], share, self.vocabulary)
-        shares = self.group.gather([(own.nats, own.tokens) for own in readings])
+        shares = self.group.gather([(reading.nats, reading.tokens) for reading in readings])
         nats, tokens = np.sum([row for rows in shares for row in rows], 0)
         return math.exp(min(nats / tokens, 700))  # a model that is diverging would overflow
 
     def __call__(self, model: Decoder) -> dict[str, float]:
-        texts = [written(own.split(), self.vocabulary.tokens) for own in self.captions(model)]
+        texts = [written(text.split(), self.vocabulary.tokens) for text in self.captions(model)]
         scores = self.scorer.score(self._scored(texts)).corpus
         return scores | {"perplexity": self.perplexity(model)}

@@ -1,4 +1,4 @@
-"""Telling `attncap status` and TensorBoard how training goes. Nothing here shapes a model."""
+"""Telling `attncap status` and TensorBoard how training goes. Nothing here affects a model."""
 
 import shutil
 from collections.abc import Iterator
@@ -25,15 +25,15 @@ class Watcher:
         if self._events:
             from torch.utils.tensorboard import SummaryWriter
 
-            if not (done := self._steps_done()):  # the curves there are of other settings
+            if not (done := self._steps_done()):  # any curves there are from an earlier run
                 shutil.rmtree(self._events, ignore_errors=True)
-            # The steps since the checkpoint are taken again.
+            # Drop the curves after the checkpoint, since those steps are repeated.
             self._writer = SummaryWriter(self._events, purge_step=done + 1, flush_secs=10)
         self._describe()
 
-    def step(self, step: int, figures: dict[str, float]) -> None:
+    def step(self, step: int, losses: dict[str, float]) -> None:
         self._describe()
-        self._write("training", figures, step)
+        self._write("training", losses, step)
 
     def epoch(self, record: dict[str, Any]) -> None:
         self._describe()
@@ -47,13 +47,13 @@ class Watcher:
     def _steps_done(self) -> int:
         return len(self._progress.epochs) * self._batches + self._progress.batches_done
 
-    def _write(self, group: str, figures: dict[str, float], step: int) -> None:
-        for name, value in figures.items() if self._writer else ():
+    def _write(self, group: str, scalars: dict[str, float], step: int) -> None:
+        for name, value in scalars.items() if self._writer else ():
             self._writer.add_scalar(f"{group}/{name}", value, step)
 
     def _describe(self) -> None:
         progress, done = self._progress, self._steps_done()
-        spent = sum(own["seconds"] for own in progress.epochs) + progress.sums.get("seconds", 0)
+        spent = sum(epoch["seconds"] for epoch in progress.epochs) + progress.sums.get("seconds", 0)
         by, kept = self._settings.select_by, progress.kept_epoch
         self.state = {
             "epoch": min(len(progress.epochs) + 1, self._epochs),
@@ -68,7 +68,7 @@ class Watcher:
 
 @contextmanager
 def watching(model: Path, tensorboard: bool) -> Iterator[Watcher]:
-    """The status lies beside the model, and stays only if the training does not end well."""
+    """The status lies beside the model, and is removed if the training succeeds."""
     watcher = Watcher(model.parent / "tensorboard" / model.stem if tensorboard else None)
     heartbeat, ending = Heartbeat(model.with_suffix(".status"), lambda: watcher.state), "stopped"
     try:

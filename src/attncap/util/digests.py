@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 DIGITS = 32
-# A file's size, its two times and its digest. `cp -p` keeps the first time, but never the second.
+# A file's size, mtime, ctime and digest. `cp -p` keeps the mtime, but never the ctime.
 State = tuple[int, int, int, str]
 ABSENT: State = (0, 0, 0, "absent")
 States = dict[str, State]  # by path
 
 _states: States = {}
-_notebooks: ContextVar[tuple[States, ...]] = ContextVar("notebooks", default=())
+_recorders: ContextVar[tuple[States, ...]] = ContextVar("recorders", default=())
 
 
 def digest(*parts: Any) -> str:
@@ -61,7 +61,7 @@ def _read(path: Path) -> str:
 
 
 def file_names(folder: str | Path) -> list[str]:
-    """Of the files in a folder and below it, hidden ones aside."""
+    """The files in a folder and below it, except hidden ones."""
     names, seen = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real, inner = os.path.realpath(parent), os.path.relpath(parent, folder)
@@ -76,16 +76,16 @@ def file_names(folder: str | Path) -> list[str]:
 def noting() -> Iterator[States]:
     """Collects what this thread passes to `note`."""
     noted: States = {}
-    token = _notebooks.set((*_notebooks.get(), noted))
+    token = _recorders.set((*_recorders.get(), noted))
     try:
         yield noted
     finally:
-        _notebooks.reset(token)
+        _recorders.reset(token)
 
 
 def note(path: Path) -> Path:
     """Say that a result depends on this file, which is about to be read, or on its absence."""
-    for noted in _notebooks.get():
+    for noted in _recorders.get():
         noted.setdefault(str(path), state(str(path)))
     return path
 
@@ -97,7 +97,7 @@ def note_contents(path: Path) -> None:
 
 
 def without_paths(settings: Any, files: Mapping[str, State]) -> Any:
-    """JSON settings, less the paths that led to these files. Their contents count, not places."""
+    """JSON settings, less the paths that led to these files. Only their contents count."""
 
     def is_path(value: Any) -> bool:
         place = isinstance(value, str) and os.path.expanduser(value)  # noqa: PTH111 (never raises)

@@ -19,7 +19,7 @@ from attncap.errors import InputError
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _HOST = f"{zlib.crc32(platform.node().encode()):08x}"
 _PARTIAL = re.compile(r"\..+\.(?:([0-9a-f]{8})-)?(\d{1,9})\.partial")
-# Whether a writer on another host is alive cannot be asked.
+# There is no way to tell whether a writer on another host is alive.
 _SECONDS_UNTIL_ABANDONED = 3600
 
 
@@ -47,7 +47,7 @@ def atomic_path(path: Path) -> Iterator[Path]:
 
 @cache
 def _sweep_once(folder: Path) -> None:
-    """Once, or filling a folder would take quadratic time."""
+    """Remove abandoned temporaries. Once for each folder, or filling it takes quadratic time."""
     for path in filter(is_abandoned, folder.glob(".*.partial")):
         with suppress(OSError):
             path.unlink()

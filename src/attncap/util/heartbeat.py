@@ -39,10 +39,10 @@ class Heartbeat:
             self._write(None)
 
     def _write(self, ending: str | None) -> None:
-        own = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
+        process = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
         # Neither a full disk nor a set that changes as it is read may stop the work itself.
         with suppress(OSError, RuntimeError, InputError):
-            stored = {"format_version": FORMAT_VERSION, **own, "ending": ending}
+            stored = {"format_version": FORMAT_VERSION, **process, "ending": ending}
             write_json(self.path, stored | self._describe())
 
 

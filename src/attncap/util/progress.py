@@ -28,7 +28,7 @@ class Loop:
 
     @property
     def pace(self) -> float:
-        """Seconds an item in its second half, when caches are warm."""
+        """Seconds per item in the loop's second half, when caches are warm."""
         count, then = self.marks[(len(self.marks) - 1) // 2]
         return (self.marks[-1][1] - then) / (self.items - count)
 

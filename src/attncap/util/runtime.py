@@ -69,7 +69,7 @@ def has_onednn() -> bool:
 
 
 def avx512_flags() -> set[str]:
-    """The CPU's abilities and its maker's name, if torch uses AVX-512 on it."""
+    """The CPU's flags and vendor, if torch uses AVX-512 on it."""
     try:
         flags = set(Path("/proc/cpuinfo").read_text().split())
     except OSError:
@@ -78,7 +78,7 @@ def avx512_flags() -> set[str]:
 
 
 def mkl_wastes_avx512() -> bool:
-    """MKL uses it on Intel's processors alone."""
+    """Whether the CPU has AVX-512 that MKL leaves unused, as it does on all but Intel's."""
     flags = avx512_flags()
     return bool(flags) and "GenuineIntel" not in flags
 
@@ -123,7 +123,7 @@ def describe(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
     threads = torch.get_num_threads()
-    return f"CPU, {threads} thread{'s' * (threads != 1)}"
+    return "CPU, 1 thread" if threads == 1 else f"CPU, {threads} threads"
 
 
 def keep_freed_memory() -> None:

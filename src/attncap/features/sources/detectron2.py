@@ -61,15 +61,15 @@ class Detectron2Settings(RegionSettings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        name, is_own = self.detector_name, not (self.from_model_zoo or self.is_visual_genome)
-        if is_own and not name.endswith((".yaml", ".yml")):
+        name, is_custom = self.detector_name, not (self.from_model_zoo or self.is_visual_genome)
+        if is_custom and not name.endswith((".yaml", ".yml")):
             raise ValueError(
                 f"`detector` '{name}' is neither a name in detectron2's model zoo nor a .yaml "
                 f"file nor visual_genome; null gives {_DEFAULT}"
             )
         if self.from_model_zoo and not ("rcnn" in name and "_C4" in name):
             raise ValueError(f"`detector` '{name}' is not an R-CNN with a C4 head")
-        if is_own and self.weights is None:
+        if is_custom and self.weights is None:
             raise ValueError(f"`detector` '{name}' is your own config, so it needs `weights`")
         return self
 

@@ -63,8 +63,10 @@ class DetrSettings(PooledRegionSettings):
 
     def details(self) -> str:
         boxes = f"{short_name(self.detector_name)}@{self.detector_side}x{self.count}"
-        boxes += f"(tiles={self.tiles})" * bool(self.tiles)
-        boxes += f"(min_area={self.min_area:g})" * bool(self.min_area)
+        if self.tiles:
+            boxes += f"(tiles={self.tiles})"
+        if self.min_area:
+            boxes += f"(min_area={self.min_area:g})"
         return f"{boxes}/{self.backbone.details()}"
 
     def parts(self) -> dict[str, FeatureSetSettings]:

@@ -57,7 +57,7 @@ class DinoSaliency(Extractor):
 
     def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
         maps = self.network([image.pixels[0] for image in batch]).cpu().numpy()
-        return [map_features(own, image.size) for own, image in zip(maps, batch, strict=True)]
+        return [map_features(m, image.size) for m, image in zip(maps, batch, strict=True)]
 
 
 def _attend(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from attncap.config.features import GridSettings
 from attncap.config.registry import register
-from attncap.features.cnn_stages import Cut, TunedStages, into_slots, sequence
+from attncap.features.cnn_stages import StageSplit, TunedStages, into_slots, sequence
 from attncap.features.extractor import Extractor, Prepared
 from attncap.features.grid import cells, to_pixels
 from attncap.features.network import Inputs, Network
@@ -20,7 +20,7 @@ from attncap.features.store import ImageFeatures
 class FrozenStagesSettings(GridSettings):
     """A variant's `fine_tune` makes these; nobody writes them."""
 
-    is_unfinished = True
+    has_trainable_stages = True
 
     source: Literal["frozen_stages"] = "frozen_stages"
     backbone: SerializeAsAny[GridSettings]
@@ -34,15 +34,15 @@ class FrozenStagesSettings(GridSettings):
 @register(FrozenStagesSettings)
 class FrozenStages(Extractor):
     def __init__(self, settings: FrozenStagesSettings, device: torch.device) -> None:
-        model, inputs, cut = _load(settings)
-        self.grid = cut.grid
+        model, inputs, split = _load(settings)
+        self.grid = split.grid
 
         def forward(pixels: Tensor) -> Tensor:
             return frozen(pixels).permute(0, 2, 3, 1)
 
         backbone: Any = settings.backbone
         network = Network(model, forward, inputs, backbone.precision, device)
-        frozen = sequence(model, cut.frozen)  # only now, since freezing replaces layers
+        frozen = sequence(model, split.frozen)  # only now, since freezing replaces layers
         super().__init__(settings, device, network)
 
     @staticmethod
@@ -51,21 +51,25 @@ class FrozenStages(Extractor):
 
     @staticmethod
     def remaining_layers(settings: FrozenStagesSettings) -> TunedStages:
-        model, inputs, cut = _load(settings)
-        return TunedStages(model, cut, inputs if settings.from_pixels else None)
+        model, inputs, split = _load(settings)
+        return TunedStages(model, split, inputs if settings.from_pixels else None)
 
     def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
         pixels, boxes = [image.pixels[0] for image in batch], cells(*self.grid)
-        as_they_are = self.settings.from_pixels
-        maps = torch.from_numpy(np.stack(pixels)) if as_they_are else self.networks[0](pixels)
+        from_pixels = self.settings.from_pixels
+        maps = torch.from_numpy(np.stack(pixels)) if from_pixels else self.networks[0](pixels)
         values = into_slots(maps.half(), len(boxes)).cpu().numpy()
         return [
-            ImageFeatures(own, to_pixels(boxes, image.size), len(own), image.size, self.grid)
-            for own, image in zip(values, batch, strict=True)
+            ImageFeatures(slots, to_pixels(boxes, image.size), len(slots), image.size, self.grid)
+            for slots, image in zip(values, batch, strict=True)
         ]
 
 
-def _load(settings: FrozenStagesSettings) -> tuple[Any, Inputs, Cut]:
-    own: Any = settings.backbone
-    model, inputs = load_backbone(own)
-    return model, inputs, Cut(model, own.network, inputs.side, settings.tuned_stages, own.pool_to)
+def _load(settings: FrozenStagesSettings) -> tuple[Any, Inputs, StageSplit]:
+    grid: Any = settings.backbone
+    model, inputs = load_backbone(grid)
+    return (
+        model,
+        inputs,
+        StageSplit(model, grid.network, inputs.side, settings.tuned_stages, grid.pool_to),
+    )

@@ -81,10 +81,11 @@ def read_tsv(
                 f"{where}: {width} values for each box, but {first[0]} has {first[1]}; "
                 "one of the two is cut short or comes from another network"
             )
-        without_boxes += [where] * (regions.boxes is None)
+        if regions.boxes is None:
+            without_boxes.append(where)
         yield example.id, features
-    lack = "file" if all(map(Path.is_dir, paths)) else "row"
-    require_all(examples, seen, f"{', '.join(map(str, paths))}: no {lack}")
+    unit = "file" if all(map(Path.is_dir, paths)) else "row"
+    require_all(examples, seen, f"{', '.join(map(str, paths))}: no {unit}")
     if without_boxes:
         log.warning(
             "%d images have no boxes (first %s), so each region stands for the whole image: "

@@ -26,7 +26,7 @@ class TimmSettings(BackboneSettings):
     stride: PositiveInt | None = None  # pixels between cells, if fewer than the network's own
 
     def details(self) -> str:
-        return super().details() + f"(stride={self.stride})" * bool(self.stride)
+        return super().details() + (f"(stride={self.stride})" if self.stride else "")
 
 
 @register(TimmSettings)
@@ -88,7 +88,7 @@ def _load_timm(settings: TimmSettings) -> Any:
     if trained["fixed_input_size"] and set(trained["input_size"][1:]) != {settings.image_size}:
         options["img_size"] = settings.image_size
     if settings.stride:
-        options["output_stride"] = settings.stride  # by dilation, so the weights see what they saw
+        options["output_stride"] = settings.stride  # by dilation, which keeps the receptive fields
     if "natively QuickGELU" in str(trained["notes"]):
         options["act_layer"] = "quick_gelu"  # OpenAI's CLIP: timm's plain name has another one
     trained |= {"source": None, "custom_load": weights.suffix == ".npz", "file": str(weights)}

@@ -23,7 +23,7 @@ class TransformersSettings(BackboneSettings):
     with_embedding: bool = False  # each cell also holds the network's vector for the whole image
 
     def details(self) -> str:
-        return super().details() + "+embedding" * self.with_embedding
+        return super().details() + ("+embedding" if self.with_embedding else "")
 
     @model_validator(mode="after")
     def _not_the_presets_network(self) -> Self:
@@ -48,15 +48,15 @@ class TransformersGrid(GridExtractor):
                 return maps
             if getattr(output, "pooler_output", None) is None:
                 raise ConfigError(f"'{settings.network}' has no embedding for `with_embedding`")
-            return _beside(maps, output.pooler_output.flatten(1))
+            return _append_embedding(maps, output.pooler_output.flatten(1))
 
-        in_integers = settings.precision == "int8" and int8.is_fast(device)
+        quantised = settings.precision == "int8" and int8.is_fast(device)
         precision: Precision = "auto" if settings.precision == "int8" else settings.precision
-        if in_integers:
+        if quantised:
             int8.quantise_linears(model)
-        network = Network(model, forward, inputs, "fp32" if in_integers else precision, device)
+        network = Network(model, forward, inputs, "fp32" if quantised else precision, device)
         super().__init__(settings, device, network)
-        if in_integers:
+        if quantised:
             self.batch_size = 4
 
     @staticmethod
@@ -64,7 +64,7 @@ class TransformersGrid(GridExtractor):
         transformers_folder(settings.network)
 
 
-def _beside(maps: Tensor, embedding: Tensor) -> Tensor:
+def _append_embedding(maps: Tensor, embedding: Tensor) -> Tensor:
     """Each is normalised, since their scales have nothing to do with each other."""
     maps, embedding = (torch.layer_norm(x.float(), x.shape[-1:]) for x in (maps, embedding))
     return torch.cat([maps, embedding[:, None, None].expand(*maps.shape[:3], -1)], 3)

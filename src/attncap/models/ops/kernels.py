@@ -8,7 +8,7 @@ from torch import Tensor
 from attncap.models.ops.switch import is_plain, stays_plain
 from attncap.models.ops.tokens import Groups
 
-# Elements of a temporary that still stays in a CPU's cache.
+# The largest temporary, in elements, that fits in a CPU's cache.
 CACHED_ELEMENTS = 2**20
 CACHED_LOGITS = 2**17  # several temporaries of this size are alive at once
 
@@ -22,7 +22,7 @@ def precise(x: Tensor) -> Tensor:
 
 
 def lstm(from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
-    """New (h, c) from two shares of the gates, [n, 4H] each, in `nn.LSTMCell`'s order."""
+    """New (h, c) from the gates' two summands, [n, 4H] each, in `nn.LSTMCell`'s order."""
     if c.is_cuda and not is_plain():
         c = precise(c)
         with torch.autocast("cuda", enabled=False):
@@ -37,7 +37,7 @@ def lstm(from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, Ten
 
 
 class _LstmCell(torch.autograd.Function):
-    """One sigmoid serves all four gates: tanh(x) = 2 sigmoid(2x) - 1, which is the faster."""
+    """One sigmoid serves all four gates: tanh(x) = 2 sigmoid(2x) - 1, and sigmoid is faster."""
 
     @staticmethod
     def forward(ctx: Any, from_input: Tensor, from_state: Tensor, c: Tensor) -> tuple[Tensor, ...]:
@@ -53,13 +53,13 @@ class _LstmCell(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, ...]:
-        (gates, c, tanh), (for_h, for_c) = ctx.saved_tensors, gradients
+        (gates, c, tanh), (grad_h, grad_c) = ctx.saved_tensors, gradients
         i, f, s, o = gates.chunk(4, dim=1)
-        for_c = _tanh_backward(for_h, tanh).mul_(o).add_(for_c)
-        for_i = torch.addcmul(-for_c, for_c, s, value=2)
-        parts = torch.cat([for_i, for_c * c, (for_c * i).mul_(4), for_h * tanh], 1)
-        for_gates = _sigmoid_backward(parts, gates)
-        return for_gates, for_gates, for_c.mul_(f)
+        grad_c = _tanh_backward(grad_h, tanh).mul_(o).add_(grad_c)
+        grad_i = torch.addcmul(-grad_c, grad_c, s, value=2)
+        parts = torch.cat([grad_i, grad_c * c, (grad_c * i).mul_(4), grad_h * tanh], 1)
+        grad_gates = _sigmoid_backward(parts, gates)
+        return grad_gates, grad_gates, grad_c.mul_(f)
 
 
 def additive_scores(keys: Tensor, queries: Tensor, w: Tensor, images: Groups) -> Tensor:
@@ -104,13 +104,13 @@ class _AdditiveScores(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         sigmoid, w, owners = ctx.saved_tensors
         gradient = gradients[0].to(sigmoid.dtype)
-        for_w = 2 * (gradient.reshape(1, -1) @ sigmoid.flatten(0, 1))[0] - gradient.sum()
+        grad_w = 2 * (gradient.reshape(1, -1) @ sigmoid.flatten(0, 1))[0] - gradient.sum()
         # w is the same for every item, so it multiplies the sums.
         slope = _sigmoid_backward(gradient[:, :, None], sigmoid)
-        for_keys = slope.new_zeros(ctx.images, *slope.shape[1:])
-        for_keys.flatten(1).index_add_(0, owners, slope.flatten(1))
+        grad_keys = slope.new_zeros(ctx.images, *slope.shape[1:])
+        grad_keys.flatten(1).index_add_(0, owners, slope.flatten(1))
         scale = 4 * w.to(slope.dtype)
-        return for_keys.mul_(scale), slope.sum(1).mul_(scale), for_w, None
+        return grad_keys.mul_(scale), slope.sum(1).mul_(scale), grad_w, None
 
 
 def weighted_sum(weights: Tensor, values: Tensor, images: Groups) -> Tensor:
@@ -163,7 +163,7 @@ class _TokenLosses(torch.autograd.Function):
 
 
 class Dropout(torch.nn.Dropout):
-    """A CPU draws slowly, so each random number decides four values, with 16 bits for each."""
+    """Random numbers are slow on a CPU, so each 64-bit one masks four values."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or not self.p or input.is_cuda or is_plain():

@@ -18,8 +18,8 @@ from attncap.models.ops.switch import is_plain, stays_plain
 from attncap.util.runtime import has_onednn, mkl_wastes_avx512
 
 HAS_ONEDNN = has_onednn()
-# Below this many weights MKL is the faster (docs/performance.md). Where oneDNN has the wider
-# vectors it wins sooner, and for gradients that are needed only once.
+# MKL is faster below ONEDNN_FROM weights (docs/performance.md). Where only oneDNN uses AVX-512, it
+# wins at smaller sizes, and even without packed weights.
 ONEDNN_IS_WIDER = mkl_wastes_avx512()
 ONEDNN_FROM = 2**14 if ONEDNN_IS_WIDER else 2**18
 TYPICAL_ROWS = 100
@@ -43,13 +43,13 @@ class Linear(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if self.weight.is_cuda or self.weight.numel() < ONEDNN_FROM:
             return super().forward(input)
-        return self._product(often=False)(input)
+        return self._product(in_loop=False)(input)
 
     def in_loop(self) -> Product:
         """This layer, for one pass through a time loop."""
-        return self._product(often=True)
+        return self._product(in_loop=True)
 
-    def _product(self, often: bool) -> Product:
+    def _product(self, in_loop: bool) -> Product:
         size = self.weight.numel()
         if is_plain() or (size < ONEDNN_FROM and stays_plain(self.weight, size)):
             return super().forward
@@ -57,7 +57,7 @@ class Linear(nn.Linear):
             if self not in prepared:
                 prepared[self] = _Weights(self, pack=True).forward
             return prepared[self]
-        weights = _Weights(self, pack=often)
+        weights = _Weights(self, pack=in_loop)
         if not torch.is_grad_enabled():
             return weights.forward
         link = _SumOverCalls.apply(self.weight, self.bias, weights)
@@ -100,12 +100,12 @@ class _Weights:
     def transposed(self) -> Tensor:
         return _packed(self.weight.t())
 
-    def for_input(self, gradient: Tensor) -> Tensor:
+    def input_gradient(self, gradient: Tensor) -> Tensor:
         return (
-            _onednn(gradient, self.transposed) if self.pack else self.times(gradient, self.weight)
+            _onednn(gradient, self.transposed) if self.pack else self.matmul(gradient, self.weight)
         )
 
-    def times(self, left: Tensor, right: Tensor) -> Tensor:
+    def matmul(self, left: Tensor, right: Tensor) -> Tensor:
         return _onednn(left, right.t()) if self.onednn and ONEDNN_IS_WIDER else left @ right
 
     def recorded(self, link: Tensor, x: Tensor) -> Tensor:
@@ -125,7 +125,7 @@ class _OneCall(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, None, None]:
         (x,), (gradient,), weights = ctx.saved_tensors, gradients, ctx.weights
         weights.calls.append((x, gradient))
-        return weights.for_input(gradient) if ctx.needs_input_grad[0] else None, None, None
+        return weights.input_gradient(gradient) if ctx.needs_input_grad[0] else None, None, None
 
 
 class _SumOverCalls(torch.autograd.Function):
@@ -144,4 +144,4 @@ class _SumOverCalls(torch.autograd.Function):
         x, gradient = calls[0] if len(calls) == 1 else map(torch.cat, zip(*calls, strict=True))
         x, gradient = x.detach().flatten(0, -2), gradient.flatten(0, -2)
         bias_gradient = None if weights.bias is None else gradient.sum(0)
-        return weights.times(gradient.t(), x), bias_gradient, None
+        return weights.matmul(gradient.t(), x), bias_gradient, None

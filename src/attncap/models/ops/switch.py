@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 import torch
 
-# In fp32 on a CPU, a hand-written gradient's Python costs more than it saves on fewer elements.
+# On fewer elements, in fp32 on a CPU, a custom backward's Python overhead outweighs its gain.
 WORTHWHILE_FROM = 2**17
 
 _plain = ContextVar("plain", default=False)
@@ -17,7 +17,7 @@ def is_plain() -> bool:
 
 
 def stays_plain(x: torch.Tensor, elements: int) -> bool:
-    """For a fast path that would spare autograd that many `elements` of temporaries."""
+    """Whether to skip a fast path that would save autograd `elements` of temporaries."""
     is_small = elements < WORTHWHILE_FROM and x.is_cpu and torch.is_grad_enabled()
     return is_plain() or (is_small and not torch.is_autocast_enabled("cpu"))
 

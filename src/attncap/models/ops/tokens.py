@@ -59,7 +59,9 @@ class Groups:
         return self.pad(items).sum(1)
 
     def map(self, move: Callable[[Tensor], Tensor]) -> "Groups":
-        index, real = (own if own is None else move(own) for own in (self.index, self.real))
+        index, real = (
+            tensor if tensor is None else move(tensor) for tensor in (self.index, self.real)
+        )
         return replace(self, index=index, real=real)
 
 
@@ -94,7 +96,7 @@ class Tokens:
 
     @classmethod
     def padded(cls, ids: Tensor, images: int, real: Tensor) -> "Tokens":
-        """From [B*K, T] ids on any device, of which `real` marks those that are no padding."""
+        """From [B*K, T] ids on any device, of which `real` marks those that are not padding."""
         captions, steps = ids.shape
         index = torch.arange(ids.numel(), device=ids.device).view_as(ids).T.flatten()
         real = real.T.flatten()
@@ -121,8 +123,8 @@ class Tokens:
         """Each token's predecessor's value (zero at the first step), and whether it has one."""
         steps = values.split(list(self.running))
         earlier = [step[:n] for step, n in zip(steps, self.running[1:], strict=False)]
-        has_one = torch.arange(len(values), device=values.device) >= self.running[0]
-        return torch.cat([torch.zeros_like(steps[0]), *earlier]), has_one
+        has_previous = torch.arange(len(values), device=values.device) >= self.running[0]
+        return torch.cat([torch.zeros_like(steps[0]), *earlier]), has_previous
 
 
 Step = Callable[[Tensors, Tensors, Groups], tuple[Tensors, Tensors]]

@@ -109,8 +109,8 @@ function connect(exhibit, byVariant) {
 
   // On a phone the picture stays at the top, and the words scroll under it.
   function uncover(word) {
-    const [own, picture] = [word, exhibit.querySelector("figure")].map((e) => e.getBoundingClientRect());
-    if (own.left < picture.right && own.top < picture.bottom) scrollBy(0, own.top - picture.bottom - 8);
+    const [box, picture] = [word, exhibit.querySelector("figure")].map((e) => e.getBoundingClientRect());
+    if (box.left < picture.right && box.top < picture.bottom) scrollBy(0, box.top - picture.bottom - 8);
   }
 
   const colours = data.heat.map(([red, green, blue, opacity]) => `rgb(${red} ${green} ${blue} / ${opacity / 255})`);
