@@ -5,7 +5,7 @@ from timing import alternate
 from torch import Tensor
 from torchvision.ops import nms
 
-from attncap.features.suppression import best_boxes
+from attncap.features.sources.detectron2 import best_boxes
 
 
 def class_by_class(boxes: Tensor, scores: Tensor, count: int) -> Tensor:

@@ -20,7 +20,7 @@ from timing import alternate, hardware, peak_rate, seconds
 from torch import nn
 from workloads import BATCH_IMAGES, CAPTIONS, MAX_LENGTH, Ours, count_flops, make_examples
 
-from attncap.metrics.reward import CiderReward
+from attncap.metrics.cider import CiderReward
 from attncap.util.files import write_json
 from attncap.util.runtime import choose_device, compute_dtype, keep_freed_memory
 

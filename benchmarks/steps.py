@@ -27,9 +27,8 @@ from attncap.models.building import build_model
 from attncap.models.decoder import Decoder
 from attncap.models.inputs import FeatureSource
 from attncap.models.ops import plain_paths
-from attncap.training.batches import TrainingSet
+from attncap.training.batches import ResidentSource, TrainingSet
 from attncap.training.objectives import CrossEntropy, SelfCritical, training_reward
-from attncap.training.resident import ResidentSource
 from attncap.training.static_step import StaticUpdater
 from attncap.training.step import Updater
 

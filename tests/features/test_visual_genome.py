@@ -26,8 +26,7 @@ from attncap.errors import InputError
 from attncap.features import visual_genome
 from attncap.features.detector_weights import ANCHORS, load_weights
 from attncap.features.extractor import build_extractor
-from attncap.features.sources.detectron2 import FasterRcnnRegions
-from attncap.features.suppression import best_boxes
+from attncap.features.sources.detectron2 import FasterRcnnRegions, best_boxes
 
 
 @pytest.fixture(scope="module")

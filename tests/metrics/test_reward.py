@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from attncap.metrics.reward import CiderReward
+from attncap.metrics.cider import CiderReward
 from attncap.util import ngrams
 
 

@@ -13,8 +13,7 @@ from attncap.config.models import Shape
 from attncap.config.training import DecodingSettings
 from attncap.data.vocabulary import END, FIRST_WORD
 from attncap.errors import ConfigError
-from attncap.inference.consensus import agreement
-from attncap.inference.search import search
+from attncap.inference.search import agreement, search
 
 SHAPE = Shape(vocabulary=FIRST_WORD + 3, width=10, grid=(2, 3), saliency_width=8)
 WORDS = list(range(FIRST_WORD, SHAPE.vocabulary))

@@ -12,7 +12,7 @@ from attncap.data.vocabulary import FIRST_WORD, Vocabulary
 from attncap.errors import ConfigError, InputError
 from attncap.features.word_vectors import read_encoder, read_glove
 from attncap.models.file import ModelFile
-from attncap.models.word_embeddings import fit_to_width, word_embeddings
+from attncap.models.word_layers import fit_to_width, word_embeddings
 from attncap.stages.train import train
 from attncap.stages.word_vectors import look_up
 

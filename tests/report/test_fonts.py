@@ -6,8 +6,8 @@ from PIL import Image
 
 from attncap.data.attention import Attention
 from attncap.report import fonts
-from attncap.report.figures import figure, name_rows
 from attncap.report.pictures import draw_attention
+from attncap.report.plot_style import figure, name_rows
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from report_samples import compile_latex, grid_boxes, write_score
 
 from attncap.config.report import ReportSettings
 from attncap.data.attention import Attention, save_attention
-from attncap.report.figures import figure, name_rows
+from attncap.report.plot_style import figure, name_rows
 from attncap.stages import report
 
 WORDS = [

@@ -23,8 +23,8 @@ from attncap.models.ops import plain_paths
 from attncap.models.ops.kernels import Dropout
 from attncap.models.show_attend_tell import HardAttention
 from attncap.stages.train import train
-from attncap.training import loop, resident, step
-from attncap.training.batches import Captions
+from attncap.training import loop, step
+from attncap.training.batches import Captions, ResidentSource, fits
 from attncap.training.objectives import CrossEntropy, SelfCritical, training_reward
 from attncap.training.optimisation import make_optimiser
 from attncap.training.static_step import StaticUpdater
@@ -330,10 +330,10 @@ def test_graphs_cannot_be_required_of_a_cpu(tmp_path):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("counts", [(3, 3, 3), (3, 3, 1)])
 def test_resident_features_are_the_stored_ones(counts, device, monkeypatch):
-    monkeypatch.setattr(resident, "IMAGES_AT_ONCE", 2)
+    monkeypatch.setattr("attncap.training.batches.IMAGES_AT_ONCE", 2)
     random = np.random.default_rng(0)
     images = [ImageFeatures.padded(*random.random((2, n, 4)), 3, (1, 1)) for n in counts]
     source = FeatureSource(MemoryStore(None, images), with_boxes=True)
-    found = resident.ResidentSource(source, [1, 0, 2], torch.device(device)).read([2, 1]).to(CPU)
+    found = ResidentSource(source, [1, 0, 2], torch.device(device)).read([2, 1]).to(CPU)
     torch.testing.assert_close(found.tensors(), source.read([2, 1]).tensors())
-    assert [resident.fits(source, [0, 1, 2], free) for free in (500, 600)] == [False, True]
+    assert [fits(source, [0, 1, 2], free) for free in (500, 600)] == [False, True]

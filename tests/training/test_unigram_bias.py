@@ -9,7 +9,7 @@ from attncap.data.dataset import Dataset
 from attncap.data.vocabulary import END, FIRST_WORD
 from attncap.models.file import ModelFile
 from attncap.models.show_attend_tell import ShowAttendTell
-from attncap.models.unigram_bias import start_at_frequencies
+from attncap.models.word_layers import start_at_frequencies
 from attncap.stages.train import train
 
 STILL = {"epochs": 1, "learning_rate": 1e-12, "label_smoothing": 0.2}

@@ -23,7 +23,7 @@ from attncap.data.vocabulary import FIRST_WORD, UNKNOWN
 from attncap.errors import ConfigError
 from attncap.models.building import load_decoders
 from attncap.models.file import Header, Member, ModelFile, read_record
-from attncap.models.new_words import with_words
+from attncap.models.word_layers import with_words
 from attncap.stages import report
 
 PRESETS = ROOT / "workflow" / "presets"

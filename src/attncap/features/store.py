@@ -3,6 +3,7 @@
 A shard holds its rows itself (format 1), or names the packs that hold them (format 2).
 """
 
+import io
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,15 +15,16 @@ from typing import Any
 
 import h5py
 import numpy as np
+from PIL import Image
 
 from attncap.config.features import FeatureSetSettings, FeatureSettings, Weights
 from attncap.data.dataset import ImageId
 from attncap.errors import InputError
-from attncap.features.hdf5 import new_hdf5
-from attncap.util.files import check_format
+from attncap.util.files import atomic_path, check_format
 
 FORMAT_VERSION = 2
 PACK_SUFFIX = ".pack"
+SALIENCY_SIDE = 64
 
 _ROW_TYPES: dict[str, np.dtype[Any]] = {"values": np.dtype("<f2"), "boxes": np.dtype("<f4")}
 
@@ -71,7 +73,7 @@ def _all_finite(half: np.ndarray) -> bool:
 def _writing(
     path: Path, version: int, settings: FeatureSettings, weights: Weights | None
 ) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
-    with new_hdf5(path) as (file, check_writes):
+    with _new_hdf5(path) as (file, check_writes):
         file.attrs["format_version"] = version
         file.attrs["settings"] = settings.model_dump_json()
         if weights:
@@ -281,3 +283,46 @@ class MemoryStore:
 
     def get(self, image_id: ImageId) -> ImageFeatures:
         return self.images[int(image_id)]
+
+
+class _Sink(io.FileIO):
+    """Keeps a failure from HDF5, which could then not close the file and would crash on exit."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        whole = rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextmanager
+def _new_hdf5(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """The file, which appears only when whole, and a check that raises once a write has failed."""
+    with atomic_path(path) as temporary, _Sink(temporary, "w+") as sink:
+        with h5py.File(sink, "w") as file:
+            yield file, sink.check
+        sink.check()
+
+
+def map_features(saliency: np.ndarray, size: tuple[int, int]) -> ImageFeatures:
+    """A saliency map of any size as one slot: 64 x 64 values in row order, with a peak of 1."""
+    picture = Image.fromarray(saliency.astype(np.float32))
+    values = np.asarray(picture.resize((SALIENCY_SIDE, SALIENCY_SIDE), Image.Resampling.BILINEAR))
+    values = values / (values.max() or 1)
+    return ImageFeatures.padded(values.reshape(1, -1), np.array([[0, 0, *size]]), 1, size)

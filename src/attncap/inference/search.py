@@ -11,8 +11,7 @@ from torch import Tensor
 
 from attncap.config.training import DecodingSettings
 from attncap.data.vocabulary import END, PAD, START
-from attncap.inference.consensus import agreement
-from attncap.inference.next_word import draw, sampling_weights, without_repeats
+from attncap.metrics.ngrams import NgramIndex, flatten
 from attncap.models.decoder import Decoder, Features, Memory
 from attncap.models.ops import Tensors, Tokens, fixed_weights
 
@@ -235,3 +234,47 @@ def _grow(
                 decoding.keep_rows(rows)
                 active, words, ended = active[rows], words[rows], ended[rows]
     return ids
+
+
+def without_repeats(log_p: Tensor, so_far: Tensor, n: int) -> Tensor:
+    """Ban each word that would end an n-gram which its row of `so_far` [rows, T] already holds."""
+    length = so_far.shape[1]
+    if not 0 < n <= length:
+        return log_p
+    grams = so_far.unfold(1, n, 1)
+    begins_alike = (grams[:, :, :-1] == so_far[:, None, length - n + 1 :]).all(2)
+    return log_p.scatter(1, grams[:, :, -1].masked_fill(~begins_alike, PAD), -torch.inf)
+
+
+def sampling_weights(log_p: Tensor, settings: DecodingSettings) -> Tensor:
+    """The temperature, then top-k (Fan et al.), then top-p (Holtzman et al.). Rows sum to <= 1."""
+    scores = log_p / min(max(settings.temperature or 1, 1e-20), 1e20)  # or fp32 would overflow
+    if settings.top_k and settings.top_k < scores.shape[1]:
+        top, words = scores.topk(settings.top_k)
+        scores = torch.full_like(scores, -torch.inf).scatter(1, words, top)
+    p = scores.softmax(1)
+    if settings.top_p and settings.top_p < 1:
+        ranked, words = p.sort(dim=1, descending=True, stable=True)
+        beyond = ranked.cumsum(1)[:, :-1] >= settings.top_p
+        p = p.scatter(1, words[:, 1:], ranked[:, 1:].masked_fill(beyond, 0))
+    return p
+
+
+def draw(weights: Tensor, uniform: Tensor) -> Tensor:
+    """A column of each row, from one number [rows, 1]. `multinomial` draws one for every word."""
+    cumulative = weights.cumsum(1)
+    drawn = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)[:, 0]
+    return drawn.clamp(max=weights.shape[1] - 1)
+
+
+def agreement(captions: Sequence[Sequence[int]]) -> np.ndarray:
+    """For minimum Bayes risk decoding: each caption's CIDEr-D with all of them as its references.
+
+    Document frequencies from a batch would let one photo's caption depend on another's. But the
+    vocabulary is ordered by frequency, so by Zipf's law a word's weight is the log of its rank.
+    END counts as the commonest word, so that stopping in mid-phrase loses agreement.
+    """
+    tokens, lengths = flatten(captions)
+    ranks = np.arange(tokens.max() + 1) - END
+    index = NgramIndex([captions], word_idf=np.log(ranks.clip(1)))
+    return index.cider(np.zeros(len(captions), np.int64), tokens, lengths)

@@ -1,4 +1,4 @@
-"""CIDEr-D (Vedantam et al.), and its control against other images' references."""
+"""CIDEr-D (Vedantam et al.): the metric, its shuffled control, and the self-critical reward."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -8,6 +8,7 @@ import numpy as np
 from attncap.config.metrics import MetricSettings
 from attncap.config.registry import register
 from attncap.metrics.metric import Column, Metric, References, System, by_image
+from attncap.metrics.ngrams import NgramIndex
 
 _SHUFFLES = 10
 
@@ -42,3 +43,27 @@ def derangements(size: int) -> Iterator[np.ndarray]:
     for _ in range(_SHUFFLES):
         ring = random.permutation(size)
         yield np.roll(ring, 1)[ring.argsort()]
+
+
+class CiderReward:
+    """Rennie et al.'s reward: CIDEr-D on token ids, with the training set's document frequencies.
+
+    `references[image][reference]` lists token ids. The caller includes the end token, here and in
+    the captions, so that stopping in mid-phrase costs reward.
+    """
+
+    def __init__(self, references: Sequence[Sequence[Sequence[int]]]) -> None:
+        self._index = NgramIndex(references)
+        self._images = len(references)
+
+    def __call__(self, images: np.ndarray, tokens: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Score `tokens[n, :lengths[n]]` against the references of image number `images[n]`."""
+        images, tokens, lengths = (np.asarray(a, np.int64) for a in (images, tokens, lengths))
+        if tokens.ndim != 2 or not images.shape == lengths.shape == tokens.shape[:1]:
+            raise ValueError("expected images [N], tokens [N, T] and lengths [N]")
+        if ((images < 0) | (images >= self._images)).any():
+            raise ValueError(f"image numbers must lie between 0 and {self._images - 1}")
+        if ((lengths < 0) | (lengths > tokens.shape[1])).any():
+            raise ValueError(f"lengths must lie between 0 and {tokens.shape[1]}")
+        real = np.arange(tokens.shape[1]) < lengths[:, None]
+        return self._index.cider(images, tokens[real], lengths)

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ from attncap.errors import InputError
 from attncap.models.decoder import Decoder
 from attncap.models.file import ModelFile
 from attncap.models.fine_tuned import FineTuned
-from attncap.util.seeding import derive_seed
+from attncap.util.digests import derive_seed
 
 
 def build_model(settings: DecoderSettings, shape: Shape, seed: int = 0) -> Decoder:
@@ -29,19 +28,6 @@ def build_model(settings: DecoderSettings, shape: Shape, seed: int = 0) -> Decod
                 torch.default_generator.manual_seed(derive_seed(seed, name))
                 reset()
     return model
-
-
-def layers_by_vocabulary(
-    model: Decoder, settings: DecoderSettings, shape: Shape
-) -> list[torch.nn.Module]:
-    """The layers with a row for each token, so that a family need not name them."""
-    larger = build_model(settings, shape.model_copy(update={"vocabulary": shape.vocabulary + 1}))
-    return [
-        layer
-        for layer, other in zip(model.modules(), larger.modules(), strict=True)
-        if isinstance(layer, torch.nn.Embedding | torch.nn.Linear)
-        and len(layer.weight) != len(cast(torch.Tensor, other.weight))
-    ]
 
 
 def load_decoders(file: ModelFile, device: torch.device, source: Path) -> list[Decoder]:

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from attncap.report.figures import (
+from attncap.report.plot_style import (
     BLUE,
     GREY,
     INK,

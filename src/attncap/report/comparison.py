@@ -7,11 +7,10 @@ from importlib.resources import files
 
 from attncap.config.metrics import OF_MODELS
 from attncap.metrics.statistics import columns
-from attncap.report.control import control_warning
 from attncap.report.estimates import finding
 from attncap.report.layout import SPLITS, chosen_columns, chosen_scores, score_cell, score_rows
 from attncap.report.mechanisms import mechanism_tables
-from attncap.report.study import Study, Variant
+from attncap.report.study import VERDICT_METRIC, Study, Variant
 from attncap.report.table import (
     MISSING,
     Cell,
@@ -213,3 +212,22 @@ def interval_table(study: Study) -> Result:
     header = ["Variant", *(column.label for column in shown.values())]
     table = Table("95% intervals of the scores", header, rows, [note])
     return Result("intervals", [], csv_rows, [table])
+
+
+def control_warning(study: Study) -> list[str]:
+    """At most one warning, for the variants whose CIDEr is not clearly above their Shuffled."""
+    suspects = [
+        study.settings.shown(name)
+        for name, variant in study.variants.items()
+        if (interval := study.intervals[name].get(VERDICT_METRIC))
+        and (shuffled := variant.score("CIDEr_shuffled")) is not None
+        and interval.low <= shuffled
+    ]
+    if not suspects:
+        return []
+    return [
+        f"{', '.join(suspects)} cannot be told from the shuffled control on these {study.images:,} "
+        "images, and may ignore the picture. Try fine-tuning a trained model (attncap run --from "
+        "ready), a stronger network (--backbone google/siglip-base-patch16-224) or more photos. "
+        "attncap inspect shows how captions were matched to photos."
+    ]

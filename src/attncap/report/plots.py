@@ -11,7 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from attncap.config.training import DecodingSettings
-from attncap.report.figures import (
+from attncap.report.layout import SPLITS, chosen_columns, chosen_scores
+from attncap.report.plot_style import (
     BLUE,
     GREY,
     INK,
@@ -24,7 +25,6 @@ from attncap.report.figures import (
     name_rows,
     panels,
 )
-from attncap.report.layout import SPLITS, chosen_columns, chosen_scores
 from attncap.report.study import JUDGED, Study, Variant
 from attncap.report.sweeps import Outcome, as_text
 

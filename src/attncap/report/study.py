@@ -1,6 +1,6 @@
 """An experiment's score files, grouped by variant, and the tests between them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,12 +26,12 @@ from attncap.metrics.significance import (
     verdicts,
 )
 from attncap.metrics.statistics import ImageStatistics, columns
-from attncap.report.runs import runs_table
 
 # One measure of captions gets a verdict, since the best of seven would pass by chance too often.
 VERDICT_METRIC = "CIDEr"
 JUDGED = (VERDICT_METRIC, "perplexity")
 ALPHA = round(1 - CONFIDENCE, 9)
+RUN_COLUMNS = ["variant", "seed", "split", "epoch", "measure", "value"]
 
 
 @dataclass(frozen=True)
@@ -213,3 +213,20 @@ class Study:
                 if metric in JUDGED:
                     contrast.verdicts[metric] = word
         return contrasts
+
+
+def runs_table(records: Iterable[ScoreRecord]) -> pd.DataFrame:
+    """One long table, of which scores and curves are views. A run's final values have no epoch."""
+    rows = [(run.variant, run.seed, *row) for run in records for row in _run_rows(run)]
+    measured = [row for row in rows if isinstance(row[-1], int | float)]
+    return pd.DataFrame(measured, columns=RUN_COLUMNS).astype({"epoch": "Int64", "value": float})
+
+
+def _run_rows(run: ScoreRecord) -> Iterator[tuple[Any, ...]]:
+    yield from ((run.split, None, *item) for item in run.scores.items())
+    yield from (("train", None, *item) for item in run.training.items())
+    for epoch in run.training.get("epochs", []):
+        yield from (
+            ("train", epoch["epoch"], *item) for item in epoch.items() if item[0] != "epoch"
+        )
+        yield from (("val", epoch["epoch"], *item) for item in epoch.get("validation", {}).items())

@@ -1,18 +1,24 @@
-"""A table as data, and its CSV, Markdown and LaTeX. Whatever a cell holds stays text."""
+"""A table as data, and its CSV, Markdown, LaTeX and PDF. Whatever a cell holds stays text."""
 
 import csv
 import io
 import re
+import shutil
+import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
-from attncap.util.files import write_text
+from attncap.errors import AttncapError
+from attncap.util.files import atomic_path, write_text
 
 MISSING = "–"
 NOTES_IN_A_FLOAT = 300  # characters
 Row = dict[str, str | int | float | None]
+_PREAMBLE = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
 
 
 @dataclass(frozen=True)
@@ -214,3 +220,21 @@ def to_latex(table: Table) -> str:
         *(["", *after] if notes[fitting:] else []),
     ]
     return "\n".join(lines) + "\n"
+
+
+def compile_tables(tables: Sequence[Path], output: Path) -> None:
+    """Compile LaTeX tables into one PDF, as they would be in a paper."""
+    if not shutil.which("pdflatex"):
+        raise AttncapError(f"{output} needs pdflatex, with the packages booktabs and graphicx")
+    pages = [path.read_text("utf-8") + r"\clearpage" for path in tables]
+    with TemporaryDirectory() as folder:
+        source = Path(folder, "tables.tex")
+        source.write_text("\n".join([_PREAMBLE, *pages, r"\end{document}"]), "utf-8")
+        for _ in "labels", "references":
+            command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", source.name]
+            if subprocess.run(command, cwd=folder, capture_output=True).returncode:
+                log = source.with_suffix(".log").read_text("utf-8", "replace")
+                cause = " ".join(log.partition("\n! ")[2].splitlines()[:2])
+                raise AttncapError(f"{output}: pdflatex stopped: {cause}")
+        with atomic_path(output) as temporary:
+            shutil.copyfile(source.with_suffix(".pdf"), temporary)

@@ -10,15 +10,14 @@ from attncap.data.dataset import Dataset, Split
 from attncap.report import ablation, comparison
 from attncap.report.claim_tables import claim_results, renamed
 from attncap.report.claims import load_claims, measure
-from attncap.report.control import control_warning
+from attncap.report.comparison import control_warning
 from attncap.report.gallery import choose_exhibits
 from attncap.report.layout import titled
 from attncap.report.mechanisms import mechanisms_csv
 from attncap.report.outputs import by_variant
-from attncap.report.pdf import compile_tables
 from attncap.report.study import Study
 from attncap.report.sweeps import Outcome, sweep_note, sweep_table
-from attncap.report.table import Result
+from attncap.report.table import Result, compile_tables
 from attncap.util.files import write_json, write_text
 
 
@@ -84,7 +83,7 @@ def pdf(tables: list[Path], output: Path) -> None:
 
 def _fill_in(plots: list[Path] | None) -> None:
     """A rule declares its plots before the figures tell whether each has anything to show."""
-    from attncap.report.figures import nothing_to_show
+    from attncap.report.plot_style import nothing_to_show
 
     for path in plots or []:
         if path.suffix == ".png" and not path.exists():

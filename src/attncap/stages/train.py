@@ -20,13 +20,12 @@ from attncap.features.store import FeatureStore
 from attncap.models.decoder import Decoder
 from attncap.models.file import Header, Member, ModelFile
 from attncap.models.inputs import FeatureSource
-from attncap.models.new_words import with_words
-from attncap.training.batches import TrainingSet, token_counts
+from attncap.models.word_layers import with_words
+from attncap.training.batches import ResidentSource, TrainingSet, fits, token_counts
 from attncap.training.checkpoint import remove_checkpoint
 from attncap.training.distributed import ProcessGroup, join_group, launch, under_torchrun
 from attncap.training.loop import Job, Trainer
 from attncap.training.objectives import CrossEntropy, Objective, SelfCritical, training_reward
-from attncap.training.resident import ResidentSource, fits
 from attncap.training.starting import from_parent, new_model
 from attncap.training.validation import Validation
 from attncap.training.watching import watching

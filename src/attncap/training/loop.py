@@ -13,18 +13,17 @@ import torch
 from attncap.errors import ConfigError, TrainingError
 from attncap.models.decoder import Decoder
 from attncap.models.ops import Tensors
-from attncap.training.averaging import Average
 from attncap.training.batches import TrainingSet, epoch_order, load_batches
 from attncap.training.checkpoint import resume, save_checkpoint
 from attncap.training.distributed import ProcessGroup
 from attncap.training.objectives import Objective
-from attncap.training.optimisation import learning_rate
+from attncap.training.optimisation import Average, learning_rate
 from attncap.training.static_step import StaticUpdater
 from attncap.training.step import Updater
 from attncap.training.watching import Watcher
+from attncap.util.digests import derive_seed
 from attncap.util.progress import progress as progress_bar
 from attncap.util.runtime import describe
-from attncap.util.seeding import derive_seed
 
 # Reading a loss makes the host wait for a GPU, so several steps' losses are read at once.
 STEPS_BETWEEN_READINGS = 20

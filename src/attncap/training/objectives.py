@@ -9,7 +9,7 @@ from attncap.config.training import TrainingSettings
 from attncap.data.dataset import Example
 from attncap.data.vocabulary import END, FIRST_WORD, PAD, Vocabulary
 from attncap.inference.search import sample
-from attncap.metrics.reward import CiderReward
+from attncap.metrics.cider import CiderReward
 from attncap.models.decoder import Decoder, Features, Memory, Output
 from attncap.models.ops import Tensors, token_losses
 from attncap.training.batches import Batch, Captions

@@ -1,12 +1,15 @@
-"""The optimiser and its schedule."""
+"""The optimiser, its schedule, and the moving average of the weights."""
 
+import copy
 import math
 from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from attncap.config.training import TrainingSettings
+from attncap.models.decoder import Decoder
 
 
 def learning_rate(settings: TrainingSettings, step: int, steps: int, cuts: int) -> float:
@@ -43,3 +46,24 @@ def _groups(model: nn.Module) -> list[dict[str, Any]]:
     ]
     scaled = {id(parameter) for group in groups for parameter in group["params"]}
     return [{"params": [p for p in model.parameters() if id(p) not in scaled]}, *groups]
+
+
+class Average:
+    """The weights that are validated and kept, since they vary less than the trained ones.
+
+    Not `AveragedModel`, which waits for the GPU at every step to read its own count.
+    """
+
+    def __init__(self, model: Decoder, steps: float) -> None:
+        self.source, self.steps = model, steps
+        self.model = copy.deepcopy(model) if steps > 1 else model
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        if self.model is self.source:
+            return
+        # Early on, average over a fifth of the steps so far, so that the initial weights fade.
+        decay = 1 - 1 / min(self.steps, 1 + step / 5)
+        get_ema_multi_avg_fn(decay)([*self.model.parameters()], [*self.source.parameters()], None)
+        for buffer, current in zip(self.model.buffers(), self.source.buffers(), strict=True):
+            buffer.copy_(current)

@@ -11,8 +11,7 @@ from attncap.models.building import build_model, load_decoders
 from attncap.models.decoder import Decoder
 from attncap.models.file import Member, ModelFile
 from attncap.models.fine_tuned import FineTuned
-from attncap.models.unigram_bias import start_at_frequencies
-from attncap.models.word_embeddings import start_from, word_embeddings
+from attncap.models.word_layers import start_at_frequencies, start_from, word_embeddings
 
 
 def new_model(

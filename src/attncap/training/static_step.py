@@ -4,6 +4,7 @@ A step is a thousand small kernels, and launching them one by one takes longer t
 """
 
 import logging
+import warnings
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -16,7 +17,6 @@ from attncap.errors import TrainingError
 from attncap.models.decoder import Features
 from attncap.models.ops import Tensors
 from attncap.training.batches import Batch, Captions
-from attncap.training.cuda_graphs import CudaGraphs, Work
 from attncap.training.objectives import Objective, SelfCritical
 from attncap.training.step import Updater
 from attncap.util.runtime import autocast, tensor_float32
@@ -25,7 +25,53 @@ LENGTH_STEP = 4
 # GPU reductions are not deterministic, and Adam scales even a rounding error up to a full step.
 TOLERANCE = 0.1
 
+Work = Callable[[], Tensors]
+
 log = logging.getLogger(__name__)
+
+
+class CudaGraphs:
+    """Graphs share their memory, so a replay's outputs hold only until the next replay."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self.generator = torch.cuda.default_generators[self.stream.device_index]
+
+    def warm_up(self, work: Work) -> Tensors:
+        """Run it eagerly. A host synchronisation fails here, not halfway through a capture."""
+        mode = torch.cuda.get_sync_debug_mode()
+        torch.cuda.synchronize()
+        try:
+            with warnings.catch_warnings(action="ignore"):  # PyTorch calls the mode a prototype
+                torch.cuda.set_sync_debug_mode("error")
+            with torch.cuda.stream(self.stream):
+                return work()
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+            torch.cuda.synchronize()
+
+    def capture(self, work: Work) -> Work:
+        graph, rng_state = torch.cuda.CUDAGraph(), self.generator.clone_state()
+        torch.cuda.synchronize()
+        try:
+            with torch.cuda.stream(self.stream):
+                # The loader's thread goes on pinning memory meanwhile.
+                graph.capture_begin(self.pool, capture_error_mode="thread_local")
+                try:
+                    outputs = work()
+                finally:
+                    graph.capture_end()
+        except Exception:
+            self.generator.graphsafe_set_state(
+                rng_state
+            )  # a failed capture leaves it in capture mode
+            raise
+
+        def replay() -> Tensors:
+            graph.replay()
+            return outputs
+
+        return replay
 
 
 class _CaptureError(Exception):

@@ -1,4 +1,4 @@
-"""Digests of contents, and a record of the files that a piece of work read."""
+"""Digests of contents, seeds derived by hashing, and a record of the files that a job read."""
 
 import hashlib
 import json
@@ -108,3 +108,8 @@ def without_paths(settings: Any, files: Mapping[str, State]) -> Any:
     if isinstance(settings, list):
         return [without_paths(value, files) for value in settings if not is_path(value)]
     return settings
+
+
+def derive_seed(*parts: int | str) -> int:
+    """A seed for one purpose, so that no random stream shifts when another grows."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())

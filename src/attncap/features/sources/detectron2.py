@@ -21,12 +21,12 @@ from attncap.features.detector_weights import load_weights
 from attncap.features.extractor import Extractor, Prepared
 from attncap.features.hub import local_file
 from attncap.features.store import ImageFeatures
-from attncap.features.suppression import best_boxes
 from attncap.util import runtime
 from attncap.util.text import read_text
 
 _LONG_TO_SHORT = 1000 / 600
 _PROPOSALS = 300
+_NMS_IOU = 0.3
 _DEFAULT = "COCO-Detection/faster_rcnn_R_101_C4_3x"
 _ZOO_FOLDERS = ("COCO-", "LVISv", "Detectron1-Comparisons/", "PascalVOC-Detection/")
 
@@ -224,3 +224,26 @@ def _zoo_address(name: str) -> str:
         return get_checkpoint_url(name)
     except (ImportError, RuntimeError) as error:
         raise ConfigError(f"no address for '{name}' ({brief(error)}); give `weights`") from error
+
+
+def best_boxes(boxes: Tensor, scores: Tensor, count: int) -> Tensor:
+    """Rank boxes [N, 4] by their best score [N, classes] in a class that did not suppress them.
+
+    All classes suppress at once. In each round, every class keeps its best remaining box.
+    """
+    from torchvision.ops import box_iou
+
+    compatible = ~(box_iou(boxes, boxes).double() > _NMS_IOU).numpy()
+    np.fill_diagonal(compatible, False)
+    # [classes, N]; -1 once a box is kept or suppressed
+    remaining = scores.nan_to_num().T.contiguous().numpy()
+    confidence = np.full(len(boxes), -1, remaining.dtype)
+    while len(remaining):
+        kept, best = remaining.argmax(1), remaining.max(1)
+        np.maximum.at(confidence, kept, best)
+        # A class's later boxes score no higher, so most classes can soon change nothing.
+        needed = max(0, np.sort(confidence)[-count:][0])
+        matters = best >= needed
+        remaining = np.where(compatible[kept[matters]], remaining[matters], -1)
+    order = np.argsort(-confidence, kind="stable")
+    return torch.from_numpy(order[confidence[order] >= 0][:count])

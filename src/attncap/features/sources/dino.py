@@ -12,9 +12,8 @@ from attncap.errors import ConfigError
 from attncap.features.backbones import load_transformers, patch_grid, position_options
 from attncap.features.extractor import Extractor, Prepared
 from attncap.features.hub import transformers_folder
-from attncap.features.maps import map_features
 from attncap.features.network import Network
-from attncap.features.store import ImageFeatures
+from attncap.features.store import ImageFeatures, map_features
 
 
 class DinoSettings(SaliencySettings):

@@ -11,9 +11,8 @@ from attncap.config.registry import register
 from attncap.data.dataset import Dataset, Example, ImageId
 from attncap.data.images import load_image
 from attncap.errors import InputError
-from attncap.features.maps import map_features
 from attncap.features.reading import ExampleNames, require_all
-from attncap.features.store import ImageFeatures
+from attncap.features.store import ImageFeatures, map_features
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".pgm", ".npy"}
 

@@ -19,8 +19,14 @@ from attncap.data.dataset import Dataset, Example, ImageId
 from attncap.data.images import load_image
 from attncap.data.names import list_files
 from attncap.errors import InputError
-from attncap.features.arrays import SUFFIXES, Regions, load_regions, oscar_regions
-from attncap.features.reading import ExampleNames, require_all
+from attncap.features.reading import (
+    SUFFIXES,
+    ExampleNames,
+    Regions,
+    load_regions,
+    oscar_regions,
+    require_all,
+)
 from attncap.features.store import ImageFeatures
 
 log = logging.getLogger(__name__)
