@@ -6,9 +6,11 @@ B images, K captions or beams for each, S feature slots, P tokens in all.
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from attncap.models.ops import Tensors, Tokens
 
@@ -64,3 +66,11 @@ class Decoder(nn.Module, ABC):
     def mechanisms(self, output: Output) -> Tensors:
         """The size of each thing that this variant adds, [P] each, to tell whether it is used."""
         return output.extras
+
+    def train(self, mode: bool = True) -> Self:
+        """A frozen batch norm keeps its pretrained statistics, which training mode would update."""
+        super().train(mode)
+        for layer in self.modules():
+            if isinstance(layer, _BatchNorm) and layer.affine and not layer.weight.requires_grad:
+                layer.eval()
+        return self

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from attncap.config.models import DecoderSettings, Shape
 from attncap.data.vocabulary import FIRST_WORD, UNKNOWN, Vocabulary
 from attncap.errors import ConfigError, InputError
-from attncap.models.building import build_model
+from attncap.models.building import construct
 from attncap.models.decoder import Decoder
 from attncap.models.file import ModelFile
 
@@ -26,21 +26,37 @@ log = logging.getLogger(__name__)
 def layers_by_vocabulary(
     model: Decoder, settings: DecoderSettings, shape: Shape
 ) -> list[nn.Module]:
-    """The layers with a row for each token, so that a family need not name them."""
-    larger = build_model(settings, shape.model_copy(update={"vocabulary": shape.vocabulary + 1}))
+    """The layers with a row for each token, so that a family need not name them.
+
+    Pretrained ones are left out.
+    """
+    try:
+        larger = construct(settings, shape.model_copy(update={"vocabulary": shape.vocabulary + 1}))
+    except RuntimeError:  # it loads weights that fit this vocabulary alone
+        return []
     return [
         layer
         for layer, other in zip(model.modules(), larger.modules(), strict=True)
         if isinstance(layer, nn.Embedding | nn.Linear)
-        and len(layer.weight) != len(cast(Tensor, other.weight))
+        and len(layer.weight) != len(weight := cast(Tensor, other.weight))
+        and not _share_a_row(layer.weight, weight)
     ]
+
+
+def _share_a_row(one: Tensor, other: Tensor) -> bool:
+    """Weights from two seeds do so only if it was loaded. A row of zeros is for padding."""
+    rows, columns = map(min, one.shape, other.shape)
+    one, other = one[:rows, :columns], other[:rows, :columns]
+    return bool(((one == other).all(1) & one.any(1)).any())
 
 
 def word_embeddings(model: Decoder, settings: DecoderSettings, shape: Shape) -> list[nn.Embedding]:
     layers = layers_by_vocabulary(model, settings, shape)
     found = [layer for layer in layers if isinstance(layer, nn.Embedding)]
     if not found:
-        raise ConfigError(f"`word_vectors` need an nn.Embedding, and '{settings.family}' has none")
+        raise ConfigError(
+            f"`word_vectors` need an nn.Embedding, and '{settings.family}' has none to initialise"
+        )
     return found
 
 
@@ -88,7 +104,11 @@ def start_at_frequencies(
         if isinstance(layer, nn.Linear) and layer.bias is not None
     ]
     if len(outputs) != 1:
-        log.info("no unigram_bias: '%s' has %d output biases", settings.family, len(outputs))
+        log.info(
+            "no unigram_bias: '%s' has %d output biases to initialise",
+            settings.family,
+            len(outputs),
+        )
         return
     shares = (counts + 1) / (counts + 1).sum()  # a token that never occurs still needs a logarithm
     logits = ((1 - smoothing) * shares + smoothing / len(counts)).log()
@@ -109,7 +129,7 @@ def with_words(file: ModelFile, words: Sequence[str]) -> ModelFile:
     shape = member.shape.model_copy(update={"vocabulary": FIRST_WORD + len(vocabulary)})
     grown = dict(weights)
     prefix = "decoder." if member.features.has_trainable_stages else ""  # as `FineTuned` holds it
-    for name, wanted in build_model(member.model, shape).state_dict(prefix=prefix).items():
+    for name, wanted in construct(member.model, shape).state_dict(prefix=prefix).items():
         if weights[name].shape != wanted.shape:
             grown[name] = _grow(weights[name], wanted.shape, len(added))
     members = [member.model_copy(update={"shape": shape})]
