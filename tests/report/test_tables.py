@@ -10,8 +10,9 @@ from report_samples import SIGNATURE, write_score
 
 from attncap.config.report import ReportSettings
 from attncap.errors import InputError
+from attncap.metrics.evaluation import signature
 from attncap.metrics.statistics import columns
-from attncap.report.outputs import OPTIONAL_PLOTS, plot_files, table_files
+from attncap.report.outputs import plot_files, table_files
 from attncap.report.study import Study
 from attncap.report.table import fixed, mark_best, points_cell
 from attncap.stages import report
@@ -203,10 +204,10 @@ def test_too_few_resamples_are_pointed_out(tmp_path):
 def test_any_subset_writes_the_files_that_rules_declare(tmp_path, variants, images):
     scores = [write_score(tmp_path, name, BASE[:images]) for name in variants]
     files = run(scores, tmp_path)
-    report.plots(scores, tmp_path / "plots", SETTINGS)
+    declared = [tmp_path / "plots" / name for name in plot_files(variants, SETTINGS)]
+    report.plots(scores, tmp_path / "plots", SETTINGS, files=declared)
     assert set(files) == set(table_files(variants, SETTINGS))
-    declared = set(plot_files(variants, SETTINGS)) - set(OPTIONAL_PLOTS)
-    assert {p.name for p in (tmp_path / "plots").iterdir()} == declared
+    assert set((tmp_path / "plots").iterdir()) == set(declared)
     assert ("ablation.md" in files, "pairs.md" in files) == ("c" in variants, "a" in variants)
     assert not any("nan" in text for text in files.values())
 
@@ -245,6 +246,19 @@ def test_scores_that_cannot_be_compared_are_refused(tmp_path):
         run([first, first], tmp_path)
     with pytest.raises(InputError, match="no score files"):
         run([], tmp_path)
+
+
+def test_scores_against_other_references_are_refused(tmp_path):
+    def scored_against(name, references):
+        signed = signature(references, fast=True)
+        return write_score(tmp_path, name, [1, 2], signature=signed)
+
+    first = scored_against("a", [["a dog", "a pup"], ["a cat"]])
+    reordered = scored_against("b", [["a pup", "a dog"], ["a cat"]])
+    edited = scored_against("c", [["a dog", "a pup"], ["a kitten"]])
+    assert list(Study([first, reordered], ReportSettings()).variants) == ["a", "b"]
+    with pytest.raises(InputError, match=r"c\.seed0\.json: .* other references .* than .*a\.seed0"):
+        Study([first, reordered, edited], ReportSettings())
 
 
 @pytest.mark.parametrize(

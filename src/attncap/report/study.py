@@ -88,8 +88,12 @@ def _drop_other_vocabularies(records: list[ScoreRecord]) -> None:
             del record.scores["perplexity"], record.per_image.rows["perplexity"]
 
 
+def _signature(record: ScoreRecord) -> dict[str, str]:
+    return dict(field.partition(":")[::2] for field in record.signature.split("|"))
+
+
 def _made_with(record: ScoreRecord) -> dict[str, Any]:
-    fields = dict(field.partition(":")[::2] for field in record.signature.split("|"))
+    fields: dict[str, Any] = _signature(record)
     for key in ("scorer", "tokeniser"):  # the two scorers agree on what both measure
         fields.pop(key, None)
     if (recipe := record.training.get("recipe")) and "model" in recipe:
@@ -120,6 +124,12 @@ class Study:
                 raise InputError(
                     f"{path}: scored on other images than {first_path}, so the two cannot be "
                     "compared. Run both again on one split."
+                )
+            ours, theirs = (_signature(run).get("references") for run in (record, first))
+            if ours != theirs:
+                raise InputError(
+                    f"{path}: scored against other references ({ours}) than {first_path} "
+                    f"({theirs}), so the two cannot be compared. Score both again."
                 )
             runs = grouped.setdefault(record.variant, [])
             if any(run.seed == record.seed for run in runs):
