@@ -43,6 +43,23 @@ def gradients(folder, group):
     return found
 
 
+def before_the_renaming(module, broadcast_buffers=True, find_unused_parameters=False):
+    return broadcast_buffers, find_unused_parameters
+
+
+def after_the_renaming(
+    module, broadcast_buffers=None, find_unused_parameters=False, forward_sync_buffers=True
+):
+    assert broadcast_buffers is None, "PyTorch would warn"
+    return forward_sync_buffers, find_unused_parameters
+
+
+@pytest.mark.parametrize("wrapper", [before_the_renaming, after_the_renaming])
+def test_syncing_buffers_is_turned_off_by_the_name_that_pytorch_wants(wrapper, monkeypatch):
+    monkeypatch.setattr(torch.nn.parallel, "DistributedDataParallel", wrapper)
+    assert ProcessGroup(CPU, 0, 2).wrap(torch.nn.Identity(), True) == (False, True)
+
+
 def test_two_processes_give_the_gradients_of_one(tmp_path):
     toy.write_data(tmp_path)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
@@ -88,7 +105,8 @@ def test_two_processes_resume_after_a_kill(tmp_path):
 
 
 if __name__ == "__main__":
-    with join_group("cpu", 1) as own_group:
+    with join_group("cpu", 1) as process_group:
         torch.save(
-            gradients(Path(sys.argv[1]), own_group), Path(sys.argv[1]) / f"{own_group.rank}.pt"
+            gradients(Path(sys.argv[1]), process_group),
+            Path(sys.argv[1]) / f"{process_group.rank}.pt",
         )

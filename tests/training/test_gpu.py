@@ -1,8 +1,10 @@
 import threading
+from types import SimpleNamespace
 
 import pytest
 import torch
 import toy
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from attncap.config.training import DecodingSettings
 from attncap.errors import ConfigError
@@ -11,7 +13,7 @@ from attncap.models.file import ModelFile
 from attncap.stages.train import train
 from attncap.training.objectives import CrossEntropy
 from attncap.training.step import Updater
-from attncap.util.runtime import claim_gpus
+from attncap.util.runtime import choose_device, claim_gpus, claim_usable_gpus, require_reserved_gpu
 
 
 def test_local_jobs_take_a_gpu_each_or_wait(tmp_path):
@@ -39,6 +41,71 @@ def test_jobs_can_share_a_gpu_but_not_ask_for_too_many(tmp_path):
         assert one == two == [0, 1]
     with pytest.raises(ConfigError, match="3 GPUs, but 2"), claim_gpus(["a", "b"], 3, 1, tmp_path):
         pass
+
+
+@pytest.fixture
+def pretend(monkeypatch, tmp_path):
+    """GPUs of these compute capabilities, and a PyTorch that was built for these architectures."""
+
+    def install(*gpus, built="sm_75 sm_80 sm_86 sm_90 sm_100 sm_120"):
+        monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+        for name, answer in {
+            "is_available": lambda: True,
+            "device_count": lambda: len(gpus),
+            "current_device": lambda: 0,
+            "get_arch_list": built.split,
+            "get_device_capability": gpus.__getitem__,
+            "get_device_name": lambda _: "Tesla",
+            "get_device_properties": lambda index: SimpleNamespace(uuid=index),
+        }.items():
+            monkeypatch.setattr(torch.cuda, name, answer)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("gpu", "built", "chosen"),
+    [
+        ((7, 0), "sm_75 sm_80 compute_80", "cpu"),
+        ((7, 5), "sm_75 sm_80", "cuda"),
+        ((8, 9), "sm_80 sm_90", "cuda"),
+        ((12, 0), "sm_80 sm_90", "cpu"),
+        ((12, 0), "sm_80 sm_90 compute_90", "cuda"),
+        ((10, 0), "sm_90a sm_100a", "cuda"),
+        ((9, 0), "gfx90a gfx942", "cuda"),
+    ],
+)
+def test_auto_takes_only_a_gpu_that_pytorch_has_kernels_for(gpu, built, chosen, pretend):
+    pretend(gpu, built=built)
+    assert choose_device("auto") == torch.device(chosen)
+
+
+def test_a_gpu_without_kernels_is_named(pretend, caplog):
+    pretend((7, 0))
+    choose_device("auto")
+    assert "no kernels for the Tesla (sm_70)" in caplog.text
+    for ask in (require_reserved_gpu, lambda: choose_device("cuda")):
+        with pytest.raises(ConfigError, match="no kernels for the Tesla"):
+            ask()
+
+
+def test_an_old_gpu_beside_a_new_one_is_skipped(pretend):
+    pretend((6, 1), (8, 6))
+    assert choose_device("auto") == torch.device("cuda", 1)
+    with claim_usable_gpus(1, 1) as claimed:
+        assert claimed == [1]
+    with pytest.raises(ConfigError, match=r"only GPUs \[1\]"):
+        choose_device("cuda:0")
+
+
+@pytest.mark.parametrize(("is_recent", "precision"), [(True, "tf32"), (False, "float32")])
+def test_auto_precision_needs_no_loss_scaling_on_any_gpu(is_recent, precision, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: is_recent)
+    settings = toy.recipe("updown", {"precision": "auto", "optimiser": "adamax"}).training
+    objective = CrossEntropy(toy.model("updown"), settings)
+    with FakeTensorMode():
+        updater = Updater(objective, settings, torch.device("cuda"))
+    assert (updater.record()["precision"], updater.dtype) == (precision, torch.float32)
 
 
 @pytest.mark.parametrize("variant", ["updown", "transformer"])

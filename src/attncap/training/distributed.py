@@ -1,5 +1,6 @@
 """The processes that train one model together. One process alone needs no backend."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -14,11 +15,10 @@ from torch import distributed, nn
 from attncap.errors import TrainingError
 from attncap.util.runtime import (
     choose_device,
-    claim_gpus,
+    claim_usable_gpus,
     job_device,
     keep_freed_memory,
     log_device,
-    visible_gpus,
 )
 
 Item = TypeVar("Item")
@@ -45,9 +45,12 @@ class ProcessGroup:
     def wrap(self, objective: nn.Module, has_unused_parameters: bool) -> nn.Module:
         if self.size == 1:
             return objective
-        return nn.parallel.DistributedDataParallel(
-            objective, broadcast_buffers=False, find_unused_parameters=has_unused_parameters
-        )
+        parallel = nn.parallel.DistributedDataParallel
+        # PyTorch 2.14 warns of the old name, and 2.10 lacks the new one.
+        is_renamed = "forward_sync_buffers" in inspect.signature(parallel).parameters
+        option = "forward_sync_buffers" if is_renamed else "broadcast_buffers"
+        options: dict[str, Any] = {option: False, "find_unused_parameters": has_unused_parameters}
+        return parallel(objective, **options)
 
 
 def under_torchrun() -> bool:
@@ -81,7 +84,7 @@ def launch(arguments: Sequence[str], processes: int, device_name: str, jobs_per_
     environment = dict(os.environ)
     with ExitStack() as stack:
         if choose_device(device_name).type == "cuda":
-            gpus = stack.enter_context(claim_gpus(visible_gpus(), processes, jobs_per_gpu))
+            gpus = stack.enter_context(claim_usable_gpus(processes, jobs_per_gpu))
             environment[CLAIMED_GPUS] = ",".join(map(str, gpus))
         command = [*torchrun, *rendezvous, "-m", "attncap.stages", *arguments]
         if subprocess.run(command, env=environment, check=False).returncode:

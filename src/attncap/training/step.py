@@ -26,11 +26,13 @@ class Updater:
         self.objective, self.settings = objective, settings
         self.device, self.processes = device, processes
         on_gpu, precision = device.type == "cuda", settings.precision
-        # On a GPU, bfloat16's casts cost a step about what its products save.
-        self.tf32 = on_gpu and precision in ("auto", "tf32") and has_bfloat16(device)
-        self.dtype = compute_dtype(
-            "fp32" if self.tf32 or precision == "tf32" else precision, device
-        )
+        # On a GPU, bfloat16's casts cost about what its matmuls save. fp16 needs loss scaling,
+        # which with Adamax reads a value back, so that the step cannot be a CUDA graph.
+        if on_gpu and precision == "auto":
+            precision = "tf32"
+        # TF32 came with the same GPUs as bfloat16. Older ones compute in fp32.
+        self.tf32 = on_gpu and precision == "tf32" and has_bfloat16(device)
+        self.dtype = compute_dtype("fp32" if precision == "tf32" else precision, device)
         self.optimiser = make_optimiser(objective, settings, capturable=on_gpu)
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         # A tensor, since a CUDA graph would capture a float as a constant.

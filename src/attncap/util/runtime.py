@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 import platform
+import re
 import sys
 import tempfile
 import time
@@ -22,24 +23,55 @@ log = logging.getLogger(__name__)
 
 def choose_device(name: str = "auto") -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    if str(name).startswith("cuda") and not torch.cuda.is_available():
-        raise ConfigError(f"device '{name}' was asked for, but {_why_no_gpu()}")
+        name = "cuda" if usable_gpus() else "cpu"
+        if name == "cpu" and torch.cuda.is_available():
+            log.warning("Using the CPU, since %s", _why_no_gpu())
     try:
-        return torch.device(name)
+        device = torch.device(name)
     except (RuntimeError, TypeError):
         raise ConfigError(f"device '{name}' is unknown; give auto, cpu or cuda") from None
+    if device.type != "cuda":
+        return device
+    if not (usable := usable_gpus()):
+        raise ConfigError(f"device '{name}' was asked for, but {_why_no_gpu()}")
+    if device.index is None:
+        return device if torch.cuda.current_device() in usable else torch.device("cuda", usable[0])
+    if device.index not in usable:
+        raise ConfigError(f"device '{name}' was asked for, but PyTorch can use only GPUs {usable}")
+    return device
+
+
+def usable_gpus() -> list[int]:
+    """PyTorch calls a GPU available even if this build has no kernels for it."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [index for index in range(count) if _has_kernels(index)]
+
+
+def _has_kernels(index: int) -> bool:
+    """A binary (sm) runs on later GPUs of its major version, and PTX (compute) on any later one."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    gpu = torch.cuda.get_device_capability(index)
+    return not built or any(  # ROCm names its architectures otherwise
+        (int(major), int(minor)) <= gpu and (kind == "compute" or int(major) == gpu[0])
+        for kind, major, minor in built
+    )
 
 
 def require_reserved_gpu() -> None:
     """For a job that a scheduler gave a GPU, which must not stand idle in silence."""
-    if not torch.cuda.is_available():
+    if not usable_gpus():
         raise ConfigError(
             f"this job reserved a GPU, but {_why_no_gpu()}. To use CPUs, set `compute.device: cpu`"
         )
 
 
 def _why_no_gpu() -> str:
+    if torch.cuda.is_available():
+        major, minor = torch.cuda.get_device_capability(0)
+        return (
+            f"PyTorch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(0)} "
+            f"(sm_{major}{minor}); https://pytorch.org/get-started/locally/ has other builds"
+        )
     found = f"PyTorch finds no CUDA device on {platform.node()}"
     if torch.backends.cuda.is_built():
         return f"{found}; see whether `nvidia-smi` works there"
@@ -167,10 +199,13 @@ def claim_gpus(
         yield sorted(held)
 
 
-def visible_gpus() -> list[str]:
-    """Names that mean the same card in every process, whatever CUDA_VISIBLE_DEVICES says."""
-    count = torch.cuda.device_count()
-    return [str(torch.cuda.get_device_properties(index).uuid) for index in range(count)]
+@contextmanager
+def claim_usable_gpus(count: int, jobs_per_gpu: int) -> Iterator[list[int]]:
+    """Yields CUDA's indices. A UUID means the same card whatever CUDA_VISIBLE_DEVICES says."""
+    usable = usable_gpus()
+    names = [str(torch.cuda.get_device_properties(index).uuid) for index in usable]
+    with claim_gpus(names, count, jobs_per_gpu) as positions:
+        yield [usable[position] for position in positions]
 
 
 @contextmanager
@@ -182,7 +217,7 @@ def job_device(name: str = "auto", jobs_per_gpu: int = 1) -> Iterator[torch.devi
         log_device(device)
         yield device
         return
-    with claim_gpus(visible_gpus(), 1, jobs_per_gpu) as (index,):
+    with claim_usable_gpus(1, jobs_per_gpu) as (index,):
         torch.cuda.set_device(index)
         log_device(device := torch.device("cuda", index))
         yield device
