@@ -13,16 +13,29 @@ from huggingface_hub import constants, errors
 
 from attncap.errors import ConfigError, InputError
 from attncap.util.digests import note
+from attncap.util.files import read_json
 
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+# In the order in which transformers looks for them. An index lists the shards of a large model.
+_WEIGHTS_OR_INDEX = [name + suffix for name in _WEIGHT_FILES for suffix in ("", ".index.json")]
 _revisions: ContextVar[Mapping[str, str] | None] = ContextVar("revisions", default=None)
 
 
 def transformers_folder(network: str) -> Path:
     """The folder with a transformers model's config, preprocessing and weights."""
-    _network_file(network, _WEIGHT_FILES)
+    weights = _network_file(network, _WEIGHTS_OR_INDEX)
+    if weights.suffix == ".json":
+        for shard in _shards(weights):
+            _network_file(network, [shard])
     _network_file(network, ["preprocessor_config.json"])
     return _network_file(network, ["config.json"]).parent
+
+
+def _shards(index: Path) -> list[str]:
+    try:
+        return sorted(set(map(str, read_json(index)["weight_map"].values())))
+    except (KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{index}: it has no weight_map that lists the shards") from error
 
 
 def timm_files(
@@ -143,13 +156,17 @@ def _network_file(network: str, names: Sequence[str]) -> Path:
     for name in names:
         try:
             return note(Path(hub.hf_hub_download(repository, name, revision=revision)))
-        except errors.EntryNotFoundError as error:
-            failure: Exception = error
         except Exception as error:  # the client's HTTP library differs between its releases
             failure = error
-            break
+            if not isinstance(error, errors.RemoteEntryNotFoundError):
+                break
+    advice, log_in = "", "log in with `hf auth login` or set HF_TOKEN"
+    if isinstance(failure, errors.GatedRepoError):
+        advice = f". It is gated: ask for access at {constants.ENDPOINT}/{repository}, and {log_in}"
+    elif isinstance(failure, errors.RepositoryNotFoundError):
+        advice = f". Check its name, and if it is private, {log_in}"
     cause = str(failure.__cause__ or failure).strip().partition("\n")[0]
     raise InputError(
         f"'{network}' is not a folder, and its {names[0]} is not in the Hugging Face cache and "
-        f"could not be downloaded ({cause})"
+        f"could not be downloaded ({cause}){advice}"
     ) from failure

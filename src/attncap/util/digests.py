@@ -51,13 +51,21 @@ def remember(states: Mapping[str, State]) -> None:
 
 
 def _read(path: Path) -> str:
-    real = path.resolve()
-    if real.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", real.name):
-        return real.name[:DIGITS]  # Hugging Face's cache names large files by their SHA-256
-    if not real.is_file():
+    # Hugging Face's cache links a large file to blobs/SHA256. That may link on to a shared copy,
+    # whose name is another hash, so links are followed one at a time.
+    place = path
+    while not _is_hub_blob(place) and place.is_symlink():
+        place = place.parent / place.readlink()
+    if _is_hub_blob(place):
+        return place.name[:DIGITS]
+    if not path.is_file():
         return "stream"  # reading a pipe would empty it
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
+
+
+def _is_hub_blob(path: Path) -> bool:
+    return path.parent.name == "blobs" and bool(re.fullmatch("[0-9a-f]{64}", path.name))
 
 
 def file_names(folder: str | Path) -> list[str]:
