@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,7 @@ def dry_runs() -> dict[str, Any]:
         root / "Snakefile",
     ]
     overlays = {"scenes": []}
-    for name in ("flickr8k", "coco"):
+    for name in ("flickr8k", "coco") if find_spec("detectron2") else ("flickr8k",):
         overlays[name] = ["--configfile", str(root / "workflow" / "experiments" / f"{name}.yaml")]
     with tempfile.TemporaryDirectory() as empty:
 

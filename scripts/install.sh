@@ -27,7 +27,14 @@ create_with_conda() {
         # With no driver in sight, as on a login node, the solver would refuse every CUDA build.
         export CONDA_OVERRIDE_CUDA="${CONDA_OVERRIDE_CUDA:-12.9}"
     fi
-    "$CONDA" env create --yes --quiet --prefix "$PWD/.venv" --file "envs/$FLAVOUR.yaml"
+    file=envs/$FLAVOUR.yaml
+    if [ "$FLAVOUR" = cuda ] && [ "$(uname -m)" = aarch64 ]; then
+        echo "conda-forge has no detectron2 for GPUs on Arm, so this environment lacks it." \
+            "Only \`source: detectron2\` needs it; \`make install FLAVOUR=cpu\` has it."
+        file=$scratch/cuda.yaml
+        grep -v detectron2 envs/cuda.yaml >"$file"
+    fi
+    "$CONDA" env create --yes --quiet --prefix "$PWD/.venv" --file "$file"
 }
 
 # A failure leaves what was there before.
@@ -36,13 +43,14 @@ create() {
         fail "attncap needs Python 3.11 or later, and $PYTHON is $("$PYTHON" -V 2>&1)." \
             "Name another with \`make PYTHON=python3.12\`, or install micromamba."
     fi
+    scratch=$(mktemp -d)
     rm -rf .venv.old
     [ ! -e .venv ] || mv .venv .venv.old
-    trap 'rm -rf .venv; [ ! -e .venv.old ] || mv .venv.old .venv' EXIT
+    trap 'rm -rf .venv "$scratch"; [ ! -e .venv.old ] || mv .venv.old .venv' EXIT
     trap 'exit 1' HUP INT TERM
     if [ -z "$CONDA" ]; then "$PYTHON" -m venv .venv; else create_with_conda; fi
     trap - EXIT HUP INT TERM
-    rm -rf .venv.old
+    rm -rf .venv.old "$scratch"
 }
 
 case $FLAVOUR in

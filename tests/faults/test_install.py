@@ -25,6 +25,7 @@ esac
 CONDA = """#!/bin/sh
 for last; do flavour=$(basename -- "$last" .yaml); done
 echo "$flavour$CONDA_OVERRIDE_CUDA" >> calls
+cp "$last" asked.yaml
 mkdir -p .venv/bin .venv/conda-meta && cp tools/new .venv/bin/python
 touch ".venv/conda-meta/pytorch-2.10.0-${flavour}_mkl.json"
 [ ! -e unsolvable ]
@@ -33,7 +34,8 @@ touch ".venv/conda-meta/pytorch-2.10.0-${flavour}_mkl.json"
 
 @pytest.fixture
 def make(tmp_path):
-    shutil.copytree(ROOT / "scripts", tmp_path / "scripts")
+    for name in ("scripts", "envs"):
+        shutil.copytree(ROOT / name, tmp_path / name)
     for name in ("Makefile", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     (tmp_path / "tools").mkdir()
@@ -42,6 +44,7 @@ def make(tmp_path):
         "new": PYTHON.format(is_old=0, minor=12),
         "conda": CONDA,
         "nvidia-smi": "#!/bin/sh\nexit 9",
+        "uname": "#!/bin/sh\necho x86_64",
     }.items():
         (tmp_path / "tools" / name).write_text(text)
         (tmp_path / "tools" / name).chmod(0o755)
@@ -76,6 +79,16 @@ def test_a_login_node_gets_the_cuda_environment_when_asked_and_keeps_it(make, tm
 
     assert make("CONDA=conda", "FLAVOUR=cuda")[0] == ["cuda12.9", "pip"]
     assert make("CONDA=conda")[0] == []
+
+
+@pytest.mark.parametrize(("machine", "has_detectron2"), [("x86_64", True), ("aarch64", False)])
+def test_a_gpu_on_arm_gets_cuda_without_detectron2(machine, has_detectron2, make, tmp_path):
+    (tmp_path / "tools" / "uname").write_text(f"#!/bin/sh\necho {machine}")
+    (tmp_path / "tools" / "nvidia-smi").write_text("#!/bin/sh\necho GPU 0: GH200")
+    calls, said = make("CONDA=conda")
+    asked = (tmp_path / "asked.yaml").read_text()
+    assert calls == ["cuda", "pip"] and "pytorch-gpu" in asked
+    assert ("detectron2" in asked, "no detectron2" in said) == (has_detectron2, not has_detectron2)
 
 
 def test_only_conflicts_that_matter_are_shown(make, tmp_path):

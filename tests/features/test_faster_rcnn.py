@@ -19,6 +19,7 @@ from attncap.features.provenance import identify
 from attncap.features.sources import detectron2 as faster_rcnn
 from attncap.features.store import FeatureStore, write_shard
 from attncap.stages.features import fetch
+from attncap.workflow.plan import Plan
 
 
 @pytest.fixture
@@ -211,3 +212,12 @@ def test_without_detectron2_the_message_says_how_to_get_it(monkeypatch, tmp_path
     with pytest.raises(MissingDependencyError, match="conda-forge detectron2"):
         fetch(RegionSettings(source="detectron2"), tmp_path / "marker")
     assert not (tmp_path / "marker").exists()
+
+
+def test_without_detectron2_only_a_run_that_needs_it_is_refused_at_planning(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "detectron2", None)
+    monkeypatch.chdir(tmp_path)
+    coco = {"dataset": {"name": "coco"}, "preset": "paper"}
+    assert Plan(coco | {"run": ["soft"]}).variants == ["soft"]
+    with pytest.raises(MissingDependencyError, match="conda-forge detectron2"):
+        Plan(coco | {"run": ["soft", "updown_scst"]})

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from importlib.util import find_spec
 
 import pytest
 import toy
@@ -28,11 +29,14 @@ MINIATURE = {
     "report": {"resamples": 50, "pictures": 1, "gallery": 2},
     "scorer": "fast",
 }
+NO_DETECTOR = {"features": {"regions": {"source": "fixed_boxes", "backbone": "grid"}}}
 
 
 def test_coco_is_planned_from_downloads_to_tables(tmp_path):
-    jobs = Counter(rule for rule, _ in planned(snakemake(tmp_path, {}, "-n", experiment="coco")))
-    expected = {"download": 3, "extract": 4 * 32, "train": 14, "score": 14, "tables": 1}
+    settings, networks = ({}, 4) if find_spec("detectron2") else (NO_DETECTOR, 3)
+    plan = snakemake(tmp_path, settings, "-n", experiment="coco")
+    jobs = Counter(rule for rule, _ in planned(plan))
+    expected = {"download": 3, "extract": networks * 32, "train": 14, "score": 14, "tables": 1}
     assert {rule: jobs[rule] for rule in expected} == expected
 
 
@@ -48,9 +52,11 @@ def test_coco50k_is_limited_to_its_list_and_runs_each_network_once(tmp_path):
 
 
 def test_flickr30k_says_where_its_images_come_from_and_is_planned_with_them(tmp_path):
-    assert "request them at" in snakemake(tmp_path, {}, "-n", experiment="flickr30k", check=False)
+    refusal = snakemake(tmp_path, NO_DETECTOR, "-n", experiment="flickr30k", check=False)
+    assert "request them at" in refusal
     Image.new("RGB", (8, 8)).save(tmp_path / "1000092795.jpg")
-    jobs = planned(snakemake(tmp_path, {"dataset": {"images": "."}}, "-n", experiment="flickr30k"))
+    settings = NO_DETECTOR | {"dataset": {"images": "."}}
+    jobs = planned(snakemake(tmp_path, settings, "-n", experiment="flickr30k"))
     assert [wildcards for rule, wildcards in jobs if rule == "download"] == ["source=karpathy"]
     assert Counter(rule for rule, _ in jobs)["train"] == 14
 

@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +24,27 @@ _ALLOWED: dict[str, list[Any]] = {
 }
 
 
+def require_detectron2() -> None:
+    """Without importing it, which would slow every plan."""
+    if not find_spec("detectron2"):
+        raise _missing("it is not installed")
+
+
+def _missing(cause: str) -> MissingDependencyError:
+    return MissingDependencyError(
+        f"regions from source 'detectron2' need detectron2 ({cause}). It is not on PyPI: "
+        "install it with `micromamba install -c conda-forge detectron2` (or conda), "
+        "or choose `source: detr`"
+    )
+
+
 def default_config() -> Any:
     try:
         importlib.import_module("detectron2")
         from detectron2.config import get_cfg
         from detectron2.utils.file_io import PathManager
     except ImportError as error:
-        raise MissingDependencyError(
-            f"regions from source 'detectron2' need detectron2 ({error}). It is not on PyPI: "
-            "install it with `micromamba install -c conda-forge detectron2` (or conda), "
-            "or choose `source: detr`"
-        ) from error
+        raise _missing(str(error)) from error
     PathManager.set_logging(False)  # some iopath releases print a traceback from their event log
     config = get_cfg()
     visual_genome.add_fork_keys(config)

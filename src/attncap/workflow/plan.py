@@ -111,6 +111,10 @@ class Plan:
                 files[f"variants.{name}.word_vectors.source"] = [vectors.file]
             for features in experiment.feature_sets(name):
                 files[f"features.{features}"] = experiment.features[features].inputs()
+                if experiment.features[features].source == "detectron2":
+                    from attncap.features.detector_config import require_detectron2
+
+                    require_detectron2()  # now, and not after a data set has been downloaded
         for setting, paths in files.items():
             for path in (path for path in paths if not path.exists()):
                 raise ConfigError(f"{setting}: {path}: no such file or folder")
