@@ -6,6 +6,7 @@ import toy
 import transformers
 from safetensors.numpy import load_file
 
+from attncap.cache.store import Store
 from attncap.config.training import VocabularySettings, WordVectorSettings
 from attncap.data.dataset import Dataset, Example
 from attncap.data.vocabulary import FIRST_WORD, Vocabulary
@@ -148,7 +149,7 @@ def test_marks_of_spacing_are_no_part_of_a_word(tmp_path):
 
 
 def test_other_vectors_make_another_model_in_the_store(data, tmp_path):
-    options = {"word_vectors": tmp_path / "vectors", "store": tmp_path / "store"}
+    options = {"word_vectors": tmp_path / "vectors", "store": Store(tmp_path / "store")}
     _, first = fit(data, "soft", True, **options)
     (tmp_path / "glove.txt").write_text("lake 1 2 0\nball 0 2 7\ndogs 1 1 1\n")
     settings = WordVectorSettings(source=str(tmp_path / "glove.txt"))

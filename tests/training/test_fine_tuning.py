@@ -11,6 +11,7 @@ from feature_samples import picture, relative_error, write_dataset
 from safetensors.torch import load_file, save_file
 
 import attncap
+from attncap.cache.store import Store
 from attncap.config.features import GridSettings
 from attncap.config.training import FineTuningSettings
 from attncap.data.dataset import Example
@@ -212,7 +213,11 @@ def test_with_no_stages_the_decoder_alone_takes_the_same_step(study):
 
 
 def test_a_stored_model_is_taken_with_the_shape_that_its_decoder_reads(study, tmp_path):
-    inputs = {"features": study.shards("one_step"), "parent": study.fit("soft"), "store": tmp_path}
+    inputs = {
+        "features": study.shards("one_step"),
+        "parent": study.fit("soft"),
+        "store": Store(tmp_path),
+    }
     recipe = study.experiment.trained("one_step").recipe
     for name in ("first", "again"):
         train(recipe=recipe, dataset=study.dataset, output=tmp_path / name, **inputs)
