@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -82,14 +84,14 @@ def dry_runs() -> dict[str, Any]:
         root / "Snakefile",
     ]
     overlays = {"scenes": []}
-    for name in ("flickr8k", "coco"):
+    for name in ("flickr8k", "coco") if find_spec("detectron2") else ("flickr8k",):
         overlays[name] = ["--configfile", str(root / "workflow" / "experiments" / f"{name}.yaml")]
     with tempfile.TemporaryDirectory() as empty:
 
         def plan(arguments: list[str]) -> None:
             subprocess.run([*snakemake, *arguments], cwd=empty, check=True, capture_output=True)
 
-        sides = {name: lambda own=own: plan(own) for name, own in overlays.items()}
+        sides = {name: partial(plan, arguments) for name, arguments in overlays.items()}
         return alternate(sides, torch.device("cpu"), rounds=5)
 
 

@@ -26,8 +26,7 @@ from attncap.errors import InputError
 from attncap.features import visual_genome
 from attncap.features.detector_weights import ANCHORS, load_weights
 from attncap.features.extractor import build_extractor
-from attncap.features.sources.detectron2 import FasterRcnnRegions
-from attncap.features.suppression import best_boxes
+from attncap.features.sources.detectron2 import FasterRcnnRegions, best_boxes
 
 
 @pytest.fixture(scope="module")
@@ -122,11 +121,11 @@ def test_a_config_in_the_forks_keys_gives_the_same_network(files, tmp_path):
   ROI_BOX_HEAD: {RES5HALVE: False, POOLER_TYPE: ROIPool, ATTR: True, NUM_ATTRS: 400}
 """
     )
-    (named,), (own,) = (
+    (named,), (custom,) = (
         build_extractor(RegionSettings(**files | change, detector_size=24))([picture(1)])
         for change in ({}, {"detector": str(tmp_path / "fork.yaml")})
     )
-    np.testing.assert_equal(vars(own), vars(named))
+    np.testing.assert_equal(vars(custom), vars(named))
 
 
 def test_a_checkpoint_without_its_anchors_is_refused(extractor, tmp_path):

@@ -6,13 +6,14 @@ import toy
 import transformers
 from safetensors.numpy import load_file
 
+from attncap.cache.store import Store
 from attncap.config.training import VocabularySettings, WordVectorSettings
 from attncap.data.dataset import Dataset, Example
 from attncap.data.vocabulary import FIRST_WORD, Vocabulary
 from attncap.errors import ConfigError, InputError
 from attncap.features.word_vectors import read_encoder, read_glove
 from attncap.models.file import ModelFile
-from attncap.models.word_embeddings import fit_to_width, word_embeddings
+from attncap.models.word_layers import fit_to_width, word_embeddings
 from attncap.stages.train import train
 from attncap.stages.word_vectors import look_up
 
@@ -78,7 +79,7 @@ def test_another_width_keeps_the_angles_between_words(width):
     vectors = 5 + random.normal(size=(30, 3)) @ random.normal(size=(3, 8))
     fitted, centred = fit_to_width(vectors, width), vectors - vectors.mean(0)
     assert fitted.shape == (30, width) and np.square(fitted).mean() == pytest.approx(1)
-    ours, theirs = (own @ own.T / np.square(own).sum() for own in (fitted, centred))
+    ours, theirs = (x @ x.T / np.square(x).sum() for x in (fitted, centred))
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
@@ -116,7 +117,7 @@ def fit(data, variant, frozen, name="mine", **options):
 @pytest.mark.parametrize("variant", LAYERS)
 def test_every_family_starts_from_them_frozen_or_not(data, variant, tmp_path):
     (_, frozen), (_, free) = (
-        fit(data, variant, own, word_vectors=tmp_path / "vectors") for own in (True, False)
+        fit(data, variant, frozen, word_vectors=tmp_path / "vectors") for frozen in (True, False)
     )
     table, moved = (file.weights[0][f"{LAYERS[variant]}.weight"] for file in (frozen, free))
     lake, ball, dogs, boat = Vocabulary(frozen.header.words).encode(
@@ -134,9 +135,7 @@ def test_every_family_starts_from_them_frozen_or_not(data, variant, tmp_path):
 def test_they_stay_frozen_in_a_variant_that_follows(data, tmp_path):
     path, parent = fit(data, "updown", True, word_vectors=tmp_path / "vectors")
     _, child = fit(data, "updown", True, "child", parent=path)
-    same = [
-        name for name, own in parent.weights[0].items() if (child.weights[0][name] == own).all()
-    ]
+    same = [name for name, w in parent.weights[0].items() if (child.weights[0][name] == w).all()]
     assert same == ["W_e.weight"]
 
 
@@ -150,7 +149,7 @@ def test_marks_of_spacing_are_no_part_of_a_word(tmp_path):
 
 
 def test_other_vectors_make_another_model_in_the_store(data, tmp_path):
-    options = {"word_vectors": tmp_path / "vectors", "store": tmp_path / "store"}
+    options = {"word_vectors": tmp_path / "vectors", "store": Store(tmp_path / "store")}
     _, first = fit(data, "soft", True, **options)
     (tmp_path / "glove.txt").write_text("lake 1 2 0\nball 0 2 7\ndogs 1 1 1\n")
     settings = WordVectorSettings(source=str(tmp_path / "glove.txt"))

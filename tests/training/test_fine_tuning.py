@@ -11,6 +11,7 @@ from feature_samples import picture, relative_error, write_dataset
 from safetensors.torch import load_file, save_file
 
 import attncap
+from attncap.cache.store import Store
 from attncap.config.features import GridSettings
 from attncap.config.training import FineTuningSettings
 from attncap.data.dataset import Example
@@ -75,9 +76,7 @@ def test_the_two_halves_give_the_grid(tmp_path, network, options, changes, stage
     settings = GridSettings(
         source="frozen_stages", backbone=grid, tuned_stages=stages, from_pixels=from_pixels
     )
-    (whole,), (half,) = (
-        build_extractor(own)([picture(0)]) for own in (GridSettings(**grid), settings)
-    )
+    (whole,), (half,) = (build_extractor(s)([picture(0)]) for s in (GridSettings(**grid), settings))
     layers = type(settings).implementation.remaining_layers(settings).eval()
     assert relative_error(layers(torch.from_numpy(half.values)[None])[0], whole.values) < 2e-3
     assert half.grid == whole.grid and (half.boxes == whole.boxes).all()
@@ -155,9 +154,7 @@ def study(tmp_path_factory):
     def weights(name):
         return ModelFile.load(fit(name)).weights[0]
 
-    pretrained = {
-        name: own.numpy() for name, own in load_file(folder / "model.safetensors").items()
-    }
+    pretrained = {name: w.numpy() for name, w in load_file(folder / "model.safetensors").items()}
     return SimpleNamespace(**locals())
 
 
@@ -174,11 +171,9 @@ def test_the_frozen_stages_do_not_move_and_the_others_do(study, name):
 
 def test_the_cnn_and_the_parents_decoder_each_move_at_their_own_rate(study):
     """Adam's first step is its rate."""
-    before = {f"decoder.{name}": own for name, own in study.weights("soft").items()}
-    before |= {f"cnn.tuned.{name}": own for name, own in study.pretrained.items()}
-    steps = {
-        name: np.abs(own - before[name]).max() for name, own in study.weights("one_step").items()
-    }
+    before = {f"decoder.{name}": w for name, w in study.weights("soft").items()}
+    before |= {f"cnn.tuned.{name}": w for name, w in study.pretrained.items()}
+    steps = {name: np.abs(w - before[name]).max() for name, w in study.weights("one_step").items()}
     for part, rate in [("cnn.", 1e-4), ("decoder.", 0.01)]:
         largest = max(step for name, step in steps.items() if name.startswith(part))
         assert largest == pytest.approx(rate, rel=0.01)
@@ -218,7 +213,11 @@ def test_with_no_stages_the_decoder_alone_takes_the_same_step(study):
 
 
 def test_a_stored_model_is_taken_with_the_shape_that_its_decoder_reads(study, tmp_path):
-    inputs = {"features": study.shards("one_step"), "parent": study.fit("soft"), "store": tmp_path}
+    inputs = {
+        "features": study.shards("one_step"),
+        "parent": study.fit("soft"),
+        "store": Store(tmp_path),
+    }
     recipe = study.experiment.trained("one_step").recipe
     for name in ("first", "again"):
         train(recipe=recipe, dataset=study.dataset, output=tmp_path / name, **inputs)

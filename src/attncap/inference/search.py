@@ -11,8 +11,7 @@ from torch import Tensor
 
 from attncap.config.training import DecodingSettings
 from attncap.data.vocabulary import END, PAD, START
-from attncap.inference.consensus import agreement
-from attncap.inference.next_word import draw, sampling_weights, without_repeats
+from attncap.metrics.ngrams import NgramIndex, flatten
 from attncap.models.decoder import Decoder, Features, Memory
 from attncap.models.ops import Tensors, Tokens, fixed_weights
 
@@ -21,7 +20,7 @@ from attncap.models.ops import Tensors, Tokens, fixed_weights
 class Hypothesis:
     ids: list[int]  # with END, unless the caption reached the length limit
     score: float  # log-probability, divided by length ** length_normalisation
-    # The model's own for each id, before any temperature or ban.
+    # Of each id under the model, before any temperature or ban.
     log_probabilities: list[float] = field(default_factory=list, compare=False)
 
 
@@ -33,7 +32,7 @@ class _Decoding:
         self.states = [m.start(memory, k) for m, memory in zip(models, self.memories, strict=True)]
         first = next(iter(memories[0].values()))
         self.images, self.device = len(first), first.device
-        # Finished images leave the batch. Asking which are would stall a GPU, so there they stay.
+        # Finished images leave the batch. On a GPU they stay, as finding them needs a sync.
         self.shrinks = self.device.type == "cpu"
 
     def log_probabilities(self, last_words: Tensor) -> Tensor:
@@ -74,11 +73,11 @@ def search(
     found = []
     for drawn in _sample_captions(models, features, settings, settings.consensus or n_best):
         if settings.consensus:
-            order = np.argsort(-agreement([own.ids for own in drawn]), kind="stable")
+            order = np.argsort(-agreement([hypothesis.ids for hypothesis in drawn]), kind="stable")
             distinct = {tuple(drawn[index].ids): drawn[index] for index in order}
             found.append(list(distinct.values())[:n_best])
         else:
-            found.append(sorted(drawn, key=lambda own: -own.score))
+            found.append(sorted(drawn, key=lambda hypothesis: -hypothesis.score))
     return found
 
 
@@ -95,7 +94,7 @@ def beam_search(
     when no growing caption can still enter its n best, so stopping early changes no result.
     """
     decoding = _Decoding(
-        models, [m.encode(own) for m, own in zip(models, features, strict=True)], k=1
+        models, [m.encode(batch) for m, batch in zip(models, features, strict=True)], k=1
     )
     limit, power, device = settings.limit, settings.length_normalisation, decoding.device
     active = torch.arange(decoding.images, device=device)
@@ -103,7 +102,7 @@ def beam_search(
     best_ids = torch.full((decoding.images, n_best, limit), PAD, device=device)
     scores = torch.zeros(decoding.images, 1, device=device)  # [active, beams]
     ids = torch.full((decoding.images, 1, limit), PAD, device=device)
-    steps, best_steps = (torch.zeros(own.shape, device=device) for own in (ids, best_ids))
+    steps, best_steps = (torch.zeros(t.shape, device=device) for t in (ids, best_ids))
     words = torch.full_like(active, START)
 
     for length in range(1, limit + 1):
@@ -133,13 +132,13 @@ def beam_search(
 
         rows = parents + beams * torch.arange(images, device=device)[:, None]
         if decoding.shrinks:
-            (hopeful,) = torch.where(scores.amax(1) / limit**power > kept_scores[:, -1])
-            if len(hopeful) == 0:
+            (unfinished,) = torch.where(scores.amax(1) / limit**power > kept_scores[:, -1])
+            if len(unfinished) == 0:
                 break
-            if len(hopeful) < images:
-                decoding.keep_images(hopeful)
+            if len(unfinished) < images:
+                decoding.keep_images(unfinished)
                 active, scores, ids, steps, words, rows = (
-                    tensor[hopeful] for tensor in (active, scores, ids, steps, words, rows)
+                    tensor[unfinished] for tensor in (active, scores, ids, steps, words, rows)
                 )
         decoding.keep_rows(rows.flatten())
 
@@ -152,7 +151,7 @@ def _hypotheses(ids: Tensor, scores: Tensor, steps: Tensor) -> list[list[Hypothe
         return Hypothesis(caption[:length], score, log_p[:length])
 
     return [
-        [one(*own) for own in zip(*image, strict=True) if own[1] > -math.inf]
+        [one(*fields) for fields in zip(*image, strict=True) if fields[1] > -math.inf]
         for image in zip(ids.tolist(), scores.tolist(), steps.tolist(), strict=True)
     ]
 
@@ -162,7 +161,7 @@ def _sample_captions(
     models: Sequence[Decoder], features: Sequence[Features], settings: DecodingSettings, n: int
 ) -> list[list[Hypothesis]]:
     decoding = _Decoding(
-        models, [m.encode(own) for m, own in zip(models, features, strict=True)], n
+        models, [m.encode(batch) for m, batch in zip(models, features, strict=True)], n
     )
     limit = settings.limit
     uniform = _random_numbers(features[0], settings.seed, n, limit).to(decoding.device)
@@ -184,7 +183,7 @@ def _sample_captions(
 
 
 def _random_numbers(features: Features, seed: int, n: int, limit: int) -> Tensor:
-    """[B*n, limit], seeded by each image's own features, so that its batch leaves no trace."""
+    """[B*n, limit], seeded by each image's own features, so that its batch does not matter."""
     numbers = []
     for values in features.values.float().cpu().numpy():
         image = int.from_bytes(hashlib.sha256(values.tobytes()).digest())
@@ -235,3 +234,47 @@ def _grow(
                 decoding.keep_rows(rows)
                 active, words, ended = active[rows], words[rows], ended[rows]
     return ids
+
+
+def without_repeats(log_p: Tensor, so_far: Tensor, n: int) -> Tensor:
+    """Ban each word that would end an n-gram which its row of `so_far` [rows, T] already holds."""
+    length = so_far.shape[1]
+    if not 0 < n <= length:
+        return log_p
+    grams = so_far.unfold(1, n, 1)
+    begins_alike = (grams[:, :, :-1] == so_far[:, None, length - n + 1 :]).all(2)
+    return log_p.scatter(1, grams[:, :, -1].masked_fill(~begins_alike, PAD), -torch.inf)
+
+
+def sampling_weights(log_p: Tensor, settings: DecodingSettings) -> Tensor:
+    """The temperature, then top-k (Fan et al.), then top-p (Holtzman et al.). Rows sum to <= 1."""
+    scores = log_p / min(max(settings.temperature or 1, 1e-20), 1e20)  # or fp32 would overflow
+    if settings.top_k and settings.top_k < scores.shape[1]:
+        top, words = scores.topk(settings.top_k)
+        scores = torch.full_like(scores, -torch.inf).scatter(1, words, top)
+    p = scores.softmax(1)
+    if settings.top_p and settings.top_p < 1:
+        ranked, words = p.sort(dim=1, descending=True, stable=True)
+        beyond = ranked.cumsum(1)[:, :-1] >= settings.top_p
+        p = p.scatter(1, words[:, 1:], ranked[:, 1:].masked_fill(beyond, 0))
+    return p
+
+
+def draw(weights: Tensor, uniform: Tensor) -> Tensor:
+    """A column of each row, from one number [rows, 1]. `multinomial` draws one for every word."""
+    cumulative = weights.cumsum(1)
+    drawn = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)[:, 0]
+    return drawn.clamp(max=weights.shape[1] - 1)
+
+
+def agreement(captions: Sequence[Sequence[int]]) -> np.ndarray:
+    """For minimum Bayes risk decoding: each caption's CIDEr-D with all of them as its references.
+
+    Document frequencies from a batch would let one photo's caption depend on another's. But the
+    vocabulary is ordered by frequency, so by Zipf's law a word's weight is the log of its rank.
+    END counts as the commonest word, so that stopping in mid-phrase loses agreement.
+    """
+    tokens, lengths = flatten(captions)
+    ranks = np.arange(tokens.max() + 1) - END
+    index = NgramIndex([captions], word_idf=np.log(ranks.clip(1)))
+    return index.cider(np.zeros(len(captions), np.int64), tokens, lengths)

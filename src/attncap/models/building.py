@@ -1,56 +1,92 @@
 """Networks from settings, and from model files."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from attncap.config.models import DecoderSettings, Shape
+from attncap.config.registry import PACKAGE
 from attncap.errors import InputError
 from attncap.models.decoder import Decoder
 from attncap.models.file import ModelFile
 from attncap.models.fine_tuned import FineTuned
-from attncap.util.seeding import derive_seed
+from attncap.models.ops import Linear
+from attncap.util.digests import derive_seed
+
+
+def construct(settings: DecoderSettings, shape: Shape, seed: int = 0) -> Decoder:
+    """The model as its constructor leaves it. The caller's random numbers are not disturbed."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return type(settings).implementation(settings, shape)
 
 
 def build_model(settings: DecoderSettings, shape: Shape, seed: int = 0) -> Decoder:
-    """Each layer's weights depend on the seed and its name alone, so ablations start alike."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        model: Decoder = type(settings).implementation(settings, shape)
+    """A model to train. Weights that its constructor loaded or set stay as they are.
+
+    Every other layer is drawn again from the seed and its name alone, so ablations start alike.
+    """
+    constructor_seed, rng_states = derive_seed(seed), dict[nn.Module, Tensor | None]()
+
+    def record(layer: nn.Module, name: str, parameter: nn.Parameter) -> None:
+        # transformers builds on the meta device, and a constructor may choose a seed itself.
+        is_seeded = parameter.is_cpu and torch.initial_seed() == constructor_seed
+        rng_states.setdefault(layer, torch.get_rng_state() if is_seeded else None)
+
+    with register_module_parameter_registration_hook(record):
+        model = construct(settings, shape, constructor_seed)
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        kept = {
+            layer
+            for layer in model.modules()
+            if layer is not model
+            and _tensors(layer)
+            and not _has_default_weights(layer, rng_states.get(layer))
+        }
         # Children first, so that a parent may adjust what they drew.
         for name, layer in reversed(list(model.named_modules())):
-            if callable(reset := getattr(layer, "reset_parameters", None)):
+            if layer not in kept and callable(reset := getattr(layer, "reset_parameters", None)):
                 torch.default_generator.manual_seed(derive_seed(seed, name))
-                reset()
+                with _restoring(kept.intersection(layer.modules())):
+                    reset()
     return model
 
 
-def layers_by_vocabulary(
-    model: Decoder, settings: DecoderSettings, shape: Shape
-) -> list[torch.nn.Module]:
-    """The layers with a row for each token, so that a family need not name them."""
-    larger = build_model(settings, shape.model_copy(update={"vocabulary": shape.vocabulary + 1}))
-    return [
-        own
-        for own, other in zip(model.modules(), larger.modules(), strict=True)
-        if isinstance(own, torch.nn.Embedding | torch.nn.Linear)
-        and len(own.weight) != len(cast(torch.Tensor, other.weight))
-    ]
+def _has_default_weights(layer: nn.Module, rng_state: Tensor | None) -> bool:
+    """Whether `reset_parameters` gives its very weights, from the state in which it was built."""
+    if rng_state is None or not callable(reset := getattr(layer, "reset_parameters", None)):
+        return False
+    with _restoring(layer.modules()) as saved:
+        torch.set_rng_state(rng_state)
+        reset()
+        return all(tensor.equal(before) for tensor, before in saved.items())
+
+
+@contextmanager
+def _restoring(layers: Iterable[nn.Module]) -> Iterator[dict[Tensor, Tensor]]:
+    saved = {tensor: tensor.clone() for layer in layers for tensor in _tensors(layer)}
+    yield saved
+    for tensor, before in saved.items():
+        tensor.copy_(before)
+
+
+def _tensors(layer: nn.Module) -> list[Tensor]:
+    return [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
 
 
 def load_decoders(file: ModelFile, device: torch.device, source: Path) -> list[Decoder]:
     models = []
     for member, weights in zip(file.header.members, file.weights, strict=True):
         try:
-            with _not_far_beyond(weights):
-                model = build_model(member.model, member.shape)
-            if member.features.is_unfinished:
+            with _size_limit(member.model, weights):
+                model = construct(member.model, member.shape)
+            if member.features.has_trainable_stages:
                 model = FineTuned(model, member.features)
             model.load_state_dict({name: torch.from_numpy(v) for name, v in weights.items()})
         except (RuntimeError, TypeError, OverflowError, MemoryError) as error:
@@ -61,19 +97,23 @@ def load_decoders(file: ModelFile, device: torch.device, source: Path) -> list[D
 
 
 @contextmanager
-def _not_far_beyond(weights: dict[str, np.ndarray]) -> Iterator[None]:
+def _size_limit(settings: DecoderSettings, weights: dict[str, np.ndarray]) -> Iterator[None]:
     """Stop building a network that outgrows these weights, before its memory is touched."""
     # The slack is for layers that a family builds and then replaces or ties.
-    most_tensors = 4 * len(weights) + 100
-    most_values = 4 * sum(value.size for value in weights.values()) + 1_000_000
+    max_tensors = 4 * len(weights) + 100
+    max_values = 4 * sum(value.size for value in weights.values()) + 1_000_000
+    is_built_in = settings.file.is_relative_to(PACKAGE)
     builder, tensors, values = threading.get_ident(), set(), 0
 
-    def count(module: torch.nn.Module, name: str, parameter: torch.nn.Parameter) -> None:
+    def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
         nonlocal values
+        # A plugin may load a large pretrained network, and keep only a small part of it.
+        if not is_built_in and not isinstance(module, Linear):
+            return
         if threading.get_ident() == builder and parameter not in tensors:
             tensors.add(parameter)
             values += parameter.numel()
-            if len(tensors) > most_tensors or values > most_values:
+            if len(tensors) > max_tensors or values > max_values:
                 raise OverflowError("they describe a far larger network")
 
     with register_module_parameter_registration_hook(count):

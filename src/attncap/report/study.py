@@ -1,6 +1,6 @@
 """An experiment's score files, grouped by variant, and the tests between them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,12 +26,12 @@ from attncap.metrics.significance import (
     verdicts,
 )
 from attncap.metrics.statistics import ImageStatistics, columns
-from attncap.report.runs import runs_table
 
-# One measure of captions gets a verdict, since the best of seven would pass by luck too often.
+# One measure of captions gets a verdict, since the best of seven would pass by chance too often.
 VERDICT_METRIC = "CIDEr"
 JUDGED = (VERDICT_METRIC, "perplexity")
 ALPHA = round(1 - CONFIDENCE, 9)
+RUN_COLUMNS = ["variant", "seed", "split", "epoch", "measure", "value"]
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Variant:
     table: pd.DataFrame  # its rows of the table of runs
 
     def by_seed(self, measure: str) -> pd.Series:
-        """Empty unless every seed has the figure: a mean over some would pass for one over all."""
+        """Empty unless every seed has the value: a mean over only some would mislead."""
         values = self.table.value[self.table.epoch.isna() & (self.table.measure == measure)]
         return values if len(values) == len(self.runs) else values[:0]
 
@@ -66,7 +66,7 @@ class Contrast:
     corrected_images: dict[str, float] = field(default_factory=dict)
     corrected: dict[str, float] = field(default_factory=dict)
     verdicts: dict[str, str] = field(default_factory=dict)  # for the metrics of JUDGED
-    is_paired: bool = False  # by seed, since the variant went on from the other's models
+    is_paired: bool = False  # by seed, since the variant was trained from the other's models
 
     @property
     def noise(self) -> Noise:
@@ -83,13 +83,17 @@ def _drop_other_vocabularies(records: list[ScoreRecord]) -> None:
     """Fewer words make any caption likelier, so perplexity stays with the commonest vocabulary."""
     measured = [record for record in records if "perplexity" in record.scores]
     vocabularies = [record.training.get("vocabulary") for record in measured]
-    for record, own in zip(measured, vocabularies, strict=True):
-        if own != max(vocabularies, key=vocabularies.count):
+    for record, vocabulary in zip(measured, vocabularies, strict=True):
+        if vocabulary != max(vocabularies, key=vocabularies.count):
             del record.scores["perplexity"], record.per_image.rows["perplexity"]
 
 
+def _signature(record: ScoreRecord) -> dict[str, str]:
+    return dict(field.partition(":")[::2] for field in record.signature.split("|"))
+
+
 def _made_with(record: ScoreRecord) -> dict[str, Any]:
-    fields = dict(field.partition(":")[::2] for field in record.signature.split("|"))
+    fields: dict[str, Any] = _signature(record)
     for key in ("scorer", "tokeniser"):  # the two scorers agree on what both measure
         fields.pop(key, None)
     if (recipe := record.training.get("recipe")) and "model" in recipe:
@@ -121,6 +125,12 @@ class Study:
                     f"{path}: scored on other images than {first_path}, so the two cannot be "
                     "compared. Run both again on one split."
                 )
+            ours, theirs = (_signature(run).get("references") for run in (record, first))
+            if ours != theirs:
+                raise InputError(
+                    f"{path}: scored against other references ({ours}) than {first_path} "
+                    f"({theirs}), so the two cannot be compared. Score both again."
+                )
             runs = grouped.setdefault(record.variant, [])
             if any(run.seed == record.seed for run in runs):
                 raise InputError(f"{path}: seed {record.seed} of {record.variant} is given twice")
@@ -141,8 +151,8 @@ class Study:
         known = columns(name for _, record in records for name in record.per_image.rows)
         scored = (key for _, record in records for key in record.scores if key != "CIDEr_shuffled")
         every = {key: known.get(key, Column(key)) for key in scored}
-        self.columns = {key: own for key, own in every.items() if not own.is_control}
-        self.controls = {key: own for key, own in every.items() if own.is_control}
+        self.columns = {key: column for key, column in every.items() if not column.is_control}
+        self.controls = {key: column for key, column in every.items() if column.is_control}
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
@@ -172,7 +182,7 @@ class Study:
         return None if runs is None else difference(runs, None, self.images)
 
     def _ancestor(self, name: str) -> str:
-        """The first of the variants that this one went on from, as far as the scores tell."""
+        """The first of the variants that this one was trained from, as far as the scores tell."""
         for _ in self.variants:  # bounded, since renamed score files could name each other
             if name in self.variants:
                 name = self.variants[name].runs[0].training.get("follows") or name
@@ -206,12 +216,27 @@ class Study:
             family = [contrast for contrast in contrasts if metric in contrast.differences]
             found = [contrast.differences[metric] for contrast in family]
             images = holm([each.p_value_images for each in found])
-            overall, words = (
-                holm([each.p_value for each in found]),
-                verdicts(found, column.higher_is_better),
-            )
+            overall = holm([each.p_value for each in found])
+            words = verdicts(found, column.higher_is_better)
             for contrast, p_images, p, word in zip(family, images, overall, words, strict=True):
                 contrast.corrected_images[metric], contrast.corrected[metric] = p_images, p
                 if metric in JUDGED:
                     contrast.verdicts[metric] = word
         return contrasts
+
+
+def runs_table(records: Iterable[ScoreRecord]) -> pd.DataFrame:
+    """One long table, of which scores and curves are views. A run's final values have no epoch."""
+    rows = [(run.variant, run.seed, *row) for run in records for row in _run_rows(run)]
+    measured = [row for row in rows if isinstance(row[-1], int | float)]
+    return pd.DataFrame(measured, columns=RUN_COLUMNS).astype({"epoch": "Int64", "value": float})
+
+
+def _run_rows(run: ScoreRecord) -> Iterator[tuple[Any, ...]]:
+    yield from ((run.split, None, *item) for item in run.scores.items())
+    yield from (("train", None, *item) for item in run.training.items())
+    for epoch in run.training.get("epochs", []):
+        yield from (
+            ("train", epoch["epoch"], *item) for item in epoch.items() if item[0] != "epoch"
+        )
+        yield from (("val", epoch["epoch"], *item) for item in epoch.get("validation", {}).items())

@@ -1,18 +1,24 @@
-"""A table as data, and its CSV, Markdown and LaTeX. Whatever a cell holds stays text."""
+"""A table as data, and its CSV, Markdown, LaTeX and PDF. Whatever a cell holds stays text."""
 
 import csv
 import io
 import re
+import shutil
+import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
-from attncap.util.files import write_text
+from attncap.errors import AttncapError
+from attncap.util.files import atomic_path, write_text
 
 MISSING = "–"
 NOTES_IN_A_FLOAT = 300  # characters
 Row = dict[str, str | int | float | None]
+_PREAMBLE = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
 
 
 @dataclass(frozen=True)
@@ -44,17 +50,17 @@ class Table:
 
 @dataclass(frozen=True)
 class Result:
-    """What one name's three files hold: figures for programs, and tables for people."""
+    """What one name's three files hold: CSV rows for programs, and tables for people."""
 
     name: str
     columns: list[str]
-    figures: list[Row]
+    rows: list[Row]
     tables: list[Table]
 
     def write(self, folder: Path) -> None:
-        further = (key for row in self.figures for key in row)  # last, so that no column moves
+        further = (key for row in self.rows for key in row)  # last, so that no column moves
         header = list(dict.fromkeys([*self.columns, *further]))
-        write_text(folder / f"{self.name}.csv", to_csv(header, self.figures))
+        write_text(folder / f"{self.name}.csv", to_csv(header, self.rows))
         write_text(folder / f"{self.name}.md", "\n".join(map(to_markdown, self.tables)))
         write_text(folder / f"{self.name}.tex", "\n".join(map(to_latex, self.tables)))
 
@@ -73,7 +79,7 @@ def decimals(scale: float, places: int | None = None) -> int:
 def points(
     share: float, signed: bool = False, scale: float = 100, places: int | None = None
 ) -> str:
-    """A figure of the 0-1 scale as papers print it."""
+    """A score on the 0-1 scale as papers print it."""
     return fixed(scale * share, decimals(scale, places), signed).replace("-", "−")
 
 
@@ -89,6 +95,10 @@ def interval_cell(
     return Cell(f"{points(low, signed, scale)} to {points(high, signed, scale)}", (low + high) / 2)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def count_cell(count: int) -> Cell:
     return Cell(f"{count:,}", count)
 
@@ -96,7 +106,7 @@ def count_cell(count: int) -> Cell:
 def mark_best(
     column: list[Cell], scale: float = 100, highest: bool = True, places: int | None = None
 ) -> list[Cell]:
-    """Mark the best and second best figures as printed. All that tie share the mark."""
+    """Mark the best and second best values as printed. All that tie share the mark."""
     places = decimals(scale, places)
     printed = [None if c.value is None else float(fixed(scale * c.value, places)) for c in column]
     best, second, *_ = [*sorted({p for p in printed if p is not None}, reverse=highest), None, None]
@@ -194,7 +204,7 @@ def to_latex(table: Table) -> str:
         r"\begin{table*}",
         r"\centering\small",
         rf"\caption{{{_latex_text(table.title)}}}",
-        *[rf"\label{{{table.label}}}"] * bool(table.label),
+        *([rf"\label{{{table.label}}}"] if table.label else []),
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
@@ -210,3 +220,21 @@ def to_latex(table: Table) -> str:
         *(["", *after] if notes[fitting:] else []),
     ]
     return "\n".join(lines) + "\n"
+
+
+def compile_tables(tables: Sequence[Path], output: Path) -> None:
+    """Compile LaTeX tables into one PDF, as they would be in a paper."""
+    if not shutil.which("pdflatex"):
+        raise AttncapError(f"{output} needs pdflatex, with the packages booktabs and graphicx")
+    pages = [path.read_text("utf-8") + r"\clearpage" for path in tables]
+    with TemporaryDirectory() as folder:
+        source = Path(folder, "tables.tex")
+        source.write_text("\n".join([_PREAMBLE, *pages, r"\end{document}"]), "utf-8")
+        for _ in "labels", "references":
+            command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", source.name]
+            if subprocess.run(command, cwd=folder, capture_output=True).returncode:
+                log = source.with_suffix(".log").read_text("utf-8", "replace")
+                cause = " ".join(log.partition("\n! ")[2].splitlines()[:2])
+                raise AttncapError(f"{output}: pdflatex stopped: {cause}")
+        with atomic_path(output) as temporary:
+            shutil.copyfile(source.with_suffix(".pdf"), temporary)

@@ -11,8 +11,7 @@ from attncap.models.building import build_model, load_decoders
 from attncap.models.decoder import Decoder
 from attncap.models.file import Member, ModelFile
 from attncap.models.fine_tuned import FineTuned
-from attncap.models.unigram_bias import start_at_frequencies
-from attncap.models.word_embeddings import start_from, word_embeddings
+from attncap.models.word_layers import start_at_frequencies, start_from, word_embeddings
 
 
 def new_model(
@@ -23,7 +22,7 @@ def new_model(
     word_vectors: Path | None,
     counts: torch.Tensor,
 ) -> Decoder:
-    if member.features.is_unfinished or recipe.fine_tuning:
+    if member.features.has_trainable_stages or recipe.fine_tuning:
         raise InputError("fine-tuning a CNN goes on from a trained parent, but none was given")
     model = build_model(recipe.model, member.shape, seed)
     if recipe.training.unigram_bias:
@@ -37,7 +36,7 @@ def new_model(
 
 def from_parent(recipe: Recipe, member: Member, parent: ModelFile, source: Path) -> Decoder:
     (model,) = load_decoders(parent, torch.device("cpu"), source)
-    if member.features.is_unfinished and not isinstance(model, FineTuned):
+    if member.features.has_trainable_stages and not isinstance(model, FineTuned):
         model = FineTuned(model, member.features)
     if recipe.fine_tuning:
         if not isinstance(model, FineTuned):

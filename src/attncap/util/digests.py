@@ -1,4 +1,4 @@
-"""Digests of contents, and a record of the files that a piece of work read."""
+"""Digests of contents, seeds derived by hashing, and a record of the files that a job read."""
 
 import hashlib
 import json
@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 DIGITS = 32
-# A file's size, its two times and its digest. `cp -p` keeps the first time, but never the second.
+# A file's size, mtime, ctime and digest. `cp -p` keeps the mtime, but never the ctime.
 State = tuple[int, int, int, str]
 ABSENT: State = (0, 0, 0, "absent")
 States = dict[str, State]  # by path
 
 _states: States = {}
-_notebooks: ContextVar[tuple[States, ...]] = ContextVar("notebooks", default=())
+_recorders: ContextVar[tuple[States, ...]] = ContextVar("recorders", default=())
 
 
 def digest(*parts: Any) -> str:
@@ -51,17 +51,25 @@ def remember(states: Mapping[str, State]) -> None:
 
 
 def _read(path: Path) -> str:
-    real = path.resolve()
-    if real.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", real.name):
-        return real.name[:DIGITS]  # Hugging Face's cache names large files by their SHA-256
-    if not real.is_file():
+    # Hugging Face's cache links a large file to blobs/SHA256. That may link on to a shared copy,
+    # whose name is another hash, so links are followed one at a time.
+    place = path
+    while not _is_hub_blob(place) and place.is_symlink():
+        place = place.parent / place.readlink()
+    if _is_hub_blob(place):
+        return place.name[:DIGITS]
+    if not path.is_file():
         return "stream"  # reading a pipe would empty it
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGITS]
 
 
+def _is_hub_blob(path: Path) -> bool:
+    return path.parent.name == "blobs" and bool(re.fullmatch("[0-9a-f]{64}", path.name))
+
+
 def file_names(folder: str | Path) -> list[str]:
-    """Of the files in a folder and below it, hidden ones aside."""
+    """The files in a folder and below it, except hidden ones."""
     names, seen = [], set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real, inner = os.path.realpath(parent), os.path.relpath(parent, folder)
@@ -76,16 +84,16 @@ def file_names(folder: str | Path) -> list[str]:
 def noting() -> Iterator[States]:
     """Collects what this thread passes to `note`."""
     noted: States = {}
-    token = _notebooks.set((*_notebooks.get(), noted))
+    token = _recorders.set((*_recorders.get(), noted))
     try:
         yield noted
     finally:
-        _notebooks.reset(token)
+        _recorders.reset(token)
 
 
 def note(path: Path) -> Path:
     """Say that a result depends on this file, which is about to be read, or on its absence."""
-    for noted in _notebooks.get():
+    for noted in _recorders.get():
         noted.setdefault(str(path), state(str(path)))
     return path
 
@@ -97,7 +105,7 @@ def note_contents(path: Path) -> None:
 
 
 def without_paths(settings: Any, files: Mapping[str, State]) -> Any:
-    """JSON settings, less the paths that led to these files. Their contents count, not places."""
+    """JSON settings, less the paths that led to these files. Only their contents count."""
 
     def is_path(value: Any) -> bool:
         place = isinstance(value, str) and os.path.expanduser(value)  # noqa: PTH111 (never raises)
@@ -108,3 +116,8 @@ def without_paths(settings: Any, files: Mapping[str, State]) -> Any:
     if isinstance(settings, list):
         return [without_paths(value, files) for value in settings if not is_path(value)]
     return settings
+
+
+def derive_seed(*parts: int | str) -> int:
+    """A seed for one purpose, so that no random stream shifts when another grows."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=7).digest())

@@ -12,9 +12,8 @@ from attncap.errors import ConfigError
 from attncap.features.backbones import load_transformers, patch_grid, position_options
 from attncap.features.extractor import Extractor, Prepared
 from attncap.features.hub import transformers_folder
-from attncap.features.maps import map_features
 from attncap.features.network import Network
-from attncap.features.store import ImageFeatures
+from attncap.features.store import ImageFeatures, map_features
 
 
 class DinoSettings(SaliencySettings):
@@ -57,7 +56,7 @@ class DinoSaliency(Extractor):
 
     def compute(self, batch: list[Prepared]) -> list[ImageFeatures]:
         maps = self.network([image.pixels[0] for image in batch]).cpu().numpy()
-        return [map_features(own, image.size) for own, image in zip(maps, batch, strict=True)]
+        return [map_features(m, image.size) for m, image in zip(maps, batch, strict=True)]
 
 
 def _attend(
