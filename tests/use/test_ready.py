@@ -19,7 +19,7 @@ import attncap
 from attncap.config.checking import merge
 from attncap.config.experiment import load_experiment
 from attncap.config.files import read_config
-from attncap.config.ready import READY_FILE
+from attncap.config.start import READY_FILE
 from attncap.models.file import ModelFile
 
 RESULTS = ROOT / "results" / "ready"

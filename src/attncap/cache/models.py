@@ -118,8 +118,9 @@ class Training:
 
     def checkpoint(self, store: Store | None, output: Path, noted: States) -> Path:
         """Named by what it was made from, so a run never resumes from other settings or inputs."""
-        origin, files = self.origin, [state[-1] for state in noted.values()]
-        plugins = [origin.code[part] for part in sorted(origin.code) if part.endswith("plugins")]
+        origin = self.origin
+        files = [state[-1] for state in noted.values()]
+        plugins = {part: code for part, code in origin.code.items() if part.endswith("plugins")}
         stem = f"{output.stem}.{digest(origin.settings, origin.data, plugins, files)[:12]}"
         path = output.with_name(f"{stem}-{digest(origin.code)[:6]}.checkpoint")
         if store and store.keeps_models and not path.exists():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from attncap.errors import InputError
-from attncap.util.durations import duration
+from attncap.util.text import duration
 
 if TYPE_CHECKING:
     from attncap.workflow.status import Run, Status

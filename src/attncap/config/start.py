@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from attncap.config.base import Settings
 from attncap.config.checking import checked, merge
 from attncap.config.features import FeatureSettings
 from attncap.config.models import ModelSettings, as_stored
-from attncap.config.ready import model_path
 from attncap.config.training import DecodingSettings
 from attncap.errors import ConfigError
 
+READY = "ready"  # the model that comes with attncap
+READY_FILE = Path(__file__).resolve().parents[1] / "ready.safetensors"
 UNTOUCHED, TUNED = "untouched", "tuned"
 # The rate is constant, since validation and not the plan ends the run.
 TUNING = {
@@ -40,6 +42,11 @@ class _Stored(Settings):
     features: FeatureSettings
     saliency: FeatureSettings | None = None
     decoding: DecodingSettings
+
+
+def model_path(name: str | PathLike[str]) -> Path:
+    """`ready` names that model, unless a file here has the name."""
+    return READY_FILE if str(name) == READY and not Path(READY).is_file() else Path(name)
 
 
 def with_start(

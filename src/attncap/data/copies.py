@@ -80,8 +80,10 @@ def copy_groups(photos: Sequence[Path], hashes: np.ndarray) -> list[list[int]]:
 
     @lru_cache(maxsize=4096)
     def thumbnail(row: int) -> np.ndarray:
-        size, box = (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.BILINEAR
-        return use_image(photos[firsts[row]], lambda image: np.int16(image.resize(size, box)))
+        size, way = (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE), Image.Resampling.BILINEAR
+        return use_image(
+            photos[firsts[row]], lambda image: np.asarray(image.resize(size, way), "i2")
+        )
 
     leaders = list(range(len(groups)))
 
@@ -95,7 +97,7 @@ def copy_groups(photos: Sequence[Path], hashes: np.ndarray) -> list[list[int]]:
         is_new = leader(one) != leader(other)
         if is_new and np.abs(thumbnail(one) - thumbnail(other)).max() <= _MOST_LEVELS_APART:
             leaders[leader(other)] = leader(one)
-    joined = defaultdict(list)
+    joined = defaultdict[int, list[int]](list)
     for row, group in enumerate(groups):
         joined[leader(row)] += group
     return sorted(sorted(group) for group in joined.values() if len(group) > 1)

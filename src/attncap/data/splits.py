@@ -57,7 +57,7 @@ def in_a_split(images: Sequence[CaptionedImage]) -> list[CaptionedImage]:
 
 def leaking_copies(given: Mapping[str, Split], copies: Iterable[list[str]]) -> dict[str, str]:
     """Each image that is a copy of one in a later split, with that one."""
-    order, leaking = get_args(Split), {}
+    order, leaking = get_args(Split), dict[str, str]()
     for group in copies:
         latest = max(group, key=lambda image: order.index(given[image]))
         leaking |= {image: latest for image in group if given[image] != given[latest]}

@@ -14,7 +14,7 @@ from pydantic import Field
 from attncap.config.base import Settings
 from attncap.config.checking import checked
 from attncap.config.plugins import load_plugins
-from attncap.config.ready import READY, model_path
+from attncap.config.start import READY, model_path
 from attncap.config.training import SAMPLING_KEYS, DecodingSettings
 from attncap.data.attention import Attention
 from attncap.data.photos import Photo, each_photo, in_batches, is_folder, is_several, open_photo

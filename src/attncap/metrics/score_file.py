@@ -14,7 +14,10 @@ from attncap.util.files import read_stored, write_text
 
 FORMAT_VERSION = 1
 
-_NOT_SCORES = "format_version variant seed signature split training image_ids per_image".split()  # noqa: SIM905
+_NOT_SCORES = (
+    *("format_version", "variant", "seed", "signature", "references", "split", "training"),
+    *("image_ids", "per_image"),
+)
 _DECIMALS = 9
 
 
@@ -28,6 +31,7 @@ class ScoreRecord:
     image_ids: list[ImageId]
     per_image: ImageStatistics  # in the order of `image_ids`
     training: dict[str, Any] = field(default_factory=dict)
+    references: str | None = None  # a digest that, unlike the signature's, ties each to its image
 
     def save(self, path: Path) -> None:
         """Write the headline scores first, a line each, so that a diff opens with them."""
@@ -38,6 +42,7 @@ class ScoreRecord:
             "seed": self.seed,
             **{key: _rounded(score) for key, score in scores.items()},
             "signature": self.signature,
+            "references": self.references,
             "split": self.split,
             "training": self.training,
             "image_ids": self.image_ids,
@@ -64,6 +69,7 @@ class ScoreRecord:
                 images,
                 per_image,
                 stored["training"],
+                stored.get("references"),
             )
         except KeyError as error:
             raise InputError(f"{path}: not a whole score file: it lacks {error}") from error

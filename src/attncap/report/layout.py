@@ -9,7 +9,7 @@ from attncap.metrics.metric import Column
 from attncap.metrics.statistics import columns
 from attncap.report.study import Study, Variant
 from attncap.report.table import MISSING, Cell, Result, count_cell, fixed, mark_best, points
-from attncap.util.durations import duration
+from attncap.util.text import duration
 
 SPLITS = {"train": "training", "val": "validation", "test": "test"}
 # What a table can show of a variant, other than its scores.

@@ -119,6 +119,7 @@ class Study:
             raise InputError("there are no score files to report on")
         first_path, first = records[0]
         self.split, self.images = first.split, len(first.image_ids)
+        by_image: dict[str | None, str] = {}
         for path, record in records:
             if (record.split, record.image_ids) != (first.split, first.image_ids):
                 raise InputError(
@@ -126,10 +127,12 @@ class Study:
                     "compared. Run both again on one split."
                 )
             ours, theirs = (_signature(run).get("references") for run in (record, first))
+            if ours == theirs and record.references:  # the same ones may be of other images
+                ours, theirs = record.references, by_image.setdefault(ours, record.references)
             if ours != theirs:
                 raise InputError(
-                    f"{path}: scored against other references ({ours}) than {first_path} "
-                    f"({theirs}), so the two cannot be compared. Score both again."
+                    f"{path}: scored against other references ({ours}) than the files before it, "
+                    f"from {first_path} on ({theirs}), so they cannot be compared. Score all again."
                 )
             runs = grouped.setdefault(record.variant, [])
             if any(run.seed == record.seed for run in runs):

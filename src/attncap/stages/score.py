@@ -11,6 +11,7 @@ from attncap.metrics.evaluation import evaluate, metric_details, signature
 from attncap.metrics.java import HOW_TO_GET_JAVA, find_java
 from attncap.metrics.pairing import ImageMatcher
 from attncap.metrics.score_file import ScoreRecord
+from attncap.util.digests import digest
 from attncap.util.files import read_json, write_json
 from attncap.util.text import some
 
@@ -70,8 +71,9 @@ def score(
         references, fast, {"split": split, **metric_details(metrics), **details}, kind
     )
     ids = [example.id for example in examples]
+    by_image = digest(list(map(sorted, references)))[:8]
     record = ScoreRecord(
-        variant, seed, result.scores, signed, split, ids, result.per_image, training
+        variant, seed, result.scores, signed, split, ids, result.per_image, training, by_image
     )
     record.save(output)
     shown = [f"{key} {value:.3f}" for key, value in result.scores.items() if value is not None]

@@ -128,7 +128,10 @@ def train(
         decoding=decoding,
         training=record | {"recipe": made_from},
     )
-    weights = {name: value.cpu().numpy() for name, value in model.state_dict().items()}
+    weights = {  # NumPy has no bfloat16, which a pretrained network may be in
+        name: (value.float() if value.dtype == torch.bfloat16 else value).cpu().numpy()
+        for name, value in model.state_dict().items()
+    }
     file = ModelFile(header, [weights], training.fingerprints)
     if store:
         copy_file(training.add(store, file, noted), output)

@@ -1,4 +1,4 @@
-"""Reading a text file that a person saved, and quoting from it."""
+"""Reading a text file that a person saved, and wording lists and times for people."""
 
 import codecs
 import logging
@@ -60,3 +60,9 @@ def some(items: Iterable[object], limit: int = 5) -> str:
     names = [str(item)[:80] for item in items]
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

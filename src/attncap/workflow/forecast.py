@@ -10,7 +10,7 @@ from typing import Any
 
 from attncap.config.training import Recipe
 from attncap.models.file import read_record
-from attncap.util.durations import duration
+from attncap.util.text import duration
 
 
 class Forecast:

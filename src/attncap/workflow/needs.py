@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from attncap.config.experiment import Experiment
-from attncap.util.durations import duration
+from attncap.util.text import duration
 from attncap.workflow.preflight import Costs
 
 # Weights, Adam's two moments, the best epoch's weights and their average.

@@ -14,9 +14,8 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from attncap.cache.store import Seal
 from attncap.config.training import Recipe
-from attncap.util.durations import duration
 from attncap.util.heartbeat import Heartbeat
-from attncap.util.text import some
+from attncap.util.text import duration, some
 from attncap.workflow.forecast import Forecast
 from attncap.workflow.job import Change, Job, Record, remove_other_descriptions, touch
 from attncap.workflow.plan import Plan

@@ -23,7 +23,7 @@ def command(
     default.
     """
     from attncap.cli.serve.server import Server
-    from attncap.config.ready import READY
+    from attncap.config.start import READY
     from attncap.inference.captioner import Captioner
 
     paths = list(dict.fromkeys(models)) or [Path(READY)]
