@@ -1,9 +1,8 @@
 """Copies the committed tables into the README and the docs, between their markers.
 
-<!-- table: results/flickr8k/tables/ablation.md -->        the whole file
-<!-- rows: results/flickr8k/tables/comparison.md -->       its measured rows alone
-<!-- findings: results/flickr8k/tables -->                 each paper's claim and its verdict
-<!-- code: examples/own_family/experiment.yaml -->         the file as a block of code
+<!-- rows: results/ready/tables/comparison.md ready B-4,CIDEr -->   these variants and columns
+<!-- findings: results/flickr8k/tables -->                          each claim and its verdict
+<!-- code: examples/own_family/experiment.yaml -->                  the file as a block of code
 <!-- end -->
 """
 
@@ -13,24 +12,34 @@ from pathlib import Path
 from findings import findings
 
 ROOT = Path(__file__).resolve().parents[1]
-BLOCK = re.compile(r"(<!-- (table|rows|code|findings): (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
+BLOCK = re.compile(r"(<!-- (rows|code|findings): ([^\n]+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def pages() -> list[Path]:
     return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+def excerpt(markdown: str, variants: str, columns: str) -> str:
+    """Part of a file's first table. Commas separate the names."""
+    table = next(part for part in markdown.split("\n\n") if part.startswith("|"))
+    header, rule, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
+    kept = [0, *map(header.index, columns.split(","))]
+    by_variant = {row[0]: row for row in rows}
+    chosen = [header, rule, *(by_variant[name] for name in variants.split(","))]
+    return "\n".join(f"| {' | '.join(row[n] for n in kept)} |" for row in chosen)
+
+
 def with_current_tables(page: str) -> str:
     def fill(block: re.Match[str]) -> str:
-        opening, kind, path, closing = block.groups()
+        opening, kind, arguments, closing = block.groups()
+        name, *chosen = arguments.split()
+        path = ROOT / name
         if kind == "findings":
-            return f"{opening}\n{findings(ROOT / path)}\n\n{closing}"
-        text = (ROOT / path).read_text("utf-8").strip()
-        if kind == "code":
-            text = f"```{Path(path).suffix[1:]}\n{text}\n```"
-        if kind == "rows":
-            table = next(part for part in text.split("\n\n") if part.startswith("|"))
-            text = "\n".join(row for row in table.splitlines() if "published" not in row.lower())
+            text = findings(path)
+        elif kind == "code":
+            text = f"```{path.suffix[1:]}\n{path.read_text('utf-8').strip()}\n```"
+        else:
+            text = excerpt(path.read_text("utf-8"), *chosen)
         return f"{opening}\n{text}\n\n{closing}"
 
     return BLOCK.sub(fill, page)

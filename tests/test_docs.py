@@ -19,8 +19,23 @@ def test_quoted_tables_are_the_committed_ones(page):
 
 def test_a_changed_figure_in_the_readme_would_be_noticed():
     text = (ROOT / "README.md").read_text("utf-8")
-    changed = re.sub(r"(?m)^(\| soft \| \d+ \| )\d", r"\g<1>0", text)
+    changed = re.sub(r"(?m)^(\| soft \| )\d", r"\g<1>0", text)
     assert changed != text == update_docs.with_current_tables(changed)
+
+
+def test_an_excerpt_has_the_rows_and_columns_asked_for_in_that_order():
+    table = (
+        "Title\n\n| V | A | B |\n| --- | ---: | ---: |\n| x | 1 | 2 |\n| y | 3 | 4 ±1 |\n\n- Note"
+    )
+    assert (
+        update_docs.excerpt(table, "y,x", "B")
+        == "| V | B |\n| --- | ---: |\n| y | 4 ±1 |\n| x | 2 |"
+    )
+
+
+def test_the_readme_lists_every_page():
+    text = (ROOT / "README.md").read_text("utf-8").partition("## Manual")[2]
+    assert {ROOT / path for path in re.findall(r"\((docs/\S+\.md)\)", text)} == set(PAGES[1:])
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-# COCO 2014 with Karpathy's splits, at the papers' settings. docs/paper-scale.md says what it needs.
+# COCO 2014 with Karpathy's splits, at the papers' settings. docs/cluster.md says what it needs.
 # Everything is downloaded, unless dataset.folder names a copy with train2014/ and val2014/.
 dataset:
   name: coco
