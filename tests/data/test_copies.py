@@ -37,7 +37,7 @@ def landscape(seed):
 
 
 def groups(photos):
-    return copies.copy_groups(photos, copies.fingerprints(photos))
+    return copies.copy_groups(photos, copies.as_rows(map(copies.fingerprint, photos)))
 
 
 def prepared(folder, rows, start=None, name="custom"):
@@ -110,7 +110,7 @@ def test_given_splits_lose_their_copies_unless_they_are_published(folder, caplog
 def test_a_model_and_its_children_are_never_scored_on_what_it_learnt_from(folder, caplog):
     data = toy.write_data(folder / "first")
     first = Dataset.load(data["dataset"])
-    learnt = copies.fingerprints([folder / f"{n}.jpg" for n in range(8)])
+    learnt = copies.as_rows(copies.fingerprint(folder / f"{n}.jpg") for n in range(8))
     stored = json.loads(data["dataset"].read_text())
     stored["fingerprints"] = [
         learnt[n % 8].tobytes().hex() if e.split == "train" else "ff" * 32

@@ -96,6 +96,15 @@ def test_every_bad_image_is_named_or_skipped_on_record(tmp_path, run, check):
     assert not record.exists()
 
 
+def test_damage_that_the_quick_check_misses_is_skipped_too(tmp_path, run):
+    captions, photo = karpathy(tmp_path), tmp_path / "images" / "5.jpg"
+    data = bytearray(photo.read_bytes())
+    data[data.index(b"\xff\xc4") + 4] = 0xFF  # a Huffman table's number
+    photo.write_bytes(data)
+    assert find_images(photo.parent, [photo.name], "quick")[0].problem is None
+    assert sizes(run(captions, image_check="quick", skip_bad_images=True)) == [3, 1, 1]
+
+
 def test_skipping_cannot_empty_a_split(tmp_path, run):
     captions = karpathy(tmp_path)
     (tmp_path / "images" / "2.jpg").unlink()

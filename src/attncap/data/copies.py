@@ -5,8 +5,7 @@ mirror images are not found.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 
@@ -16,7 +15,6 @@ from PIL import Image
 from attncap.data.dataset import HASH_BYTES
 from attncap.data.images import use_image
 from attncap.util.digests import file_digest
-from attncap.util.progress import progress
 
 HASH_SIDE = 16  # for HASH_BYTES
 MOST_BITS_APART = 32  # of 256; unrelated photos are 128 apart
@@ -26,21 +24,10 @@ _SHARED_BYTES = 3
 _LEAST_CONTRAST = 2
 # No pixel of two copies differs by more, once both are this small.
 _THUMBNAIL_SIDE, _MOST_LEVELS_APART = 32, 50
-_BATCH = 256
 
 
-def fingerprints(photos: Sequence[Path], threads: int = 1) -> np.ndarray:
-    """[N, HASH_BYTES]: each photo's pHash."""
-    found: list[bytes] = []
-    bar = progress(None, "Looking for copies", total=len(photos), unit="image")
-    with bar, ThreadPoolExecutor(max(1, threads)) as pool:
-        for start in range(0, len(photos), _BATCH):  # in batches, so that Ctrl-C is prompt
-            found += pool.map(_fingerprint, photos[start : start + _BATCH])
-            bar.update(len(found) - start)
-    return np.frombuffer(b"".join(found), np.uint8).reshape(-1, HASH_BYTES)
-
-
-def _fingerprint(photo: Path) -> bytes:
+def fingerprint(photo: Path) -> bytes:
+    """Its pHash, of HASH_BYTES."""
     import imagehash
 
     def of(image: Image.Image) -> bytes:
@@ -50,6 +37,10 @@ def _fingerprint(photo: Path) -> bytes:
         return np.packbits(imagehash.phash(grey, HASH_SIDE).hash).tobytes()
 
     return use_image(photo, of, at_least=8 * HASH_SIDE)
+
+
+def as_rows(fingerprints: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(fingerprints), np.uint8).reshape(-1, HASH_BYTES)
 
 
 def _close_pairs(hashes: np.ndarray, others: np.ndarray) -> Iterator[tuple[int, int]]:

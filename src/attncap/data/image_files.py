@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from attncap.config.data import IMAGE_SUFFIXES
+from attncap.data.copies import fingerprint
 from attncap.data.images import check_image
 from attncap.data.names import ImageNames, list_files
 from attncap.errors import InputError
@@ -27,12 +28,16 @@ class ImageFile:
     file: str | None  # relative to the image folder; None if it was not found
     problem: str | None
     digest: str = ""
+    fingerprint: bytes = b""
 
 
 def find_images(
-    folder: Path, names: Sequence[str], check: str = "auto", threads: int = 1
+    folder: Path, names: Sequence[str], check: str = "auto", threads: int = 1, hashed: bool = False
 ) -> list[ImageFile]:
-    """For each name, its file under `folder` and whatever is wrong with it."""
+    """For each name, its file under `folder` and whatever is wrong with it.
+
+    `hashed` adds each one's perceptual hash.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder of images")
     index = _Index(folder)
@@ -44,10 +49,11 @@ def find_images(
         digest = file_digest(folder / image.file)
         try:
             check_image(folder / image.file, quick)
+            phash = fingerprint(folder / image.file) if hashed else b""
         except InputError as error:
             cause = str(error).removeprefix(f"{folder / str(image.file)}: ")
             return ImageFile(image.name, image.file, cause)
-        return ImageFile(image.name, image.file, None, digest)
+        return ImageFile(image.name, image.file, None, digest, phash)
 
     found = [index.find(name) for name in progress(names, "Finding images", unit="image")]
     checked: list[ImageFile] = []

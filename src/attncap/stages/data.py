@@ -11,7 +11,7 @@ import numpy as np
 
 from attncap.config.data import DatasetSettings, SourceName, SourceSettings, resolve_source
 from attncap.data.captions import CaptionedImage, read_captions
-from attncap.data.copies import copy_groups, fingerprints, known_among
+from attncap.data.copies import as_rows, copy_groups, known_among
 from attncap.data.dataset import Dataset, Example, ImageId, Split
 from attncap.data.image_files import ImageFile, find_images
 from attncap.data.splits import draw_splits, in_a_split, leaking_copies, listed_only
@@ -65,14 +65,15 @@ def prepare(
         captioned = listed_only(captioned, settings.only.expanduser())
     used = in_a_split(captioned)
     given: dict[str, Split] = {image.id: image.split or "train" for image in used}
-    files = find_images(images, [i.file or i.id for i in used], settings.image_check, threads)
+    names = [image.file or image.id for image in used]
+    files = find_images(images, names, settings.image_check, threads, hashed=True)
     _refuse_shared_files(captions, used, files, given)
     if bad := [file for file in files if file.problem]:
         _refuse_or_warn(bad, len(files), images, settings.skip_bad_images)
     whole = {image.id: file for image, file in zip(used, files, strict=True) if not file.problem}
 
     ids, paths = list(whole), [images / str(file.file) for file in whole.values()]
-    hashes = fingerprints(paths, threads)
+    hashes = as_rows(file.fingerprint for file in whole.values())
     copies = [[ids[row] for row in group] for group in copy_groups(paths, hashes)]
     seen = {ids[row] for row in known_among(hashes, _photos_of(start))} if start else set()
     left_out = _leaks(settings.name, given, copies, seen)
@@ -86,7 +87,6 @@ def prepare(
 
     texts = [text for image in used if splits.get(image.id) == "train" for text in image.captions]
     tokens = fit_tokens(texts, settings.tokens, settings.case_and_punctuation)
-    hashed = {image: row.tobytes().hex() for image, row in zip(ids, hashes, strict=True)}
     examples = [
         Example(
             _typed(image.id),
@@ -95,7 +95,7 @@ def prepare(
             image.captions,
             image.training_tokens(tokens),
             whole[image.id].digest,
-            hashed[image.id],
+            whole[image.id].fingerprint.hex(),
             image.imgid or "",
         )
         for image in progress(used, "Tokenising", unit="image")
