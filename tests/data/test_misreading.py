@@ -333,7 +333,7 @@ def test_a_binary_file_that_is_cut_short_is_named(file, save):
 
 
 @pytest.mark.parametrize("source", ["lists", "folders"])
-def test_splits_from_elsewhere_are_named_and_used_only_on_request(file, tmp_path, caplog, source):
+def test_splits_in_lists_or_folders_are_kept(file, tmp_path, source):
     given = {f"p{n}.png": ["train", "val", "test"][n % 3] for n in range(9)}
     captions = file("".join(f"{name},A thing\n" for name in given))
     for name, split in given.items():
@@ -348,11 +348,12 @@ def test_splits_from_elsewhere_are_named_and_used_only_on_request(file, tmp_path
         prepare(settings, captions, tmp_path / "photos", tmp_path / "dataset.json")
         return {e.id: e.split for e in Dataset.load(tmp_path / "dataset.json").examples}
 
-    assert splits(splits_from=source) == given and "--splits-from" not in caplog.text
-    assert splits() == splits(split_column="none") != given
-    assert f"--splits-from (dataset.splits_from in a config) to {source}" in caplog.text
+    assert splits() == splits(splits_from=source) == given != splits(split_column="none")
     with pytest.raises(InputError, match="none that are named train"):
         splits(splits_from="lists" if source == "folders" else "folders")
+    if source == "lists":
+        (tmp_path / "my_train.txt").unlink()
+        assert splits() == given
 
 
 def with_two_languages(kind):

@@ -20,6 +20,7 @@ from attncap.config.checking import merge
 from attncap.config.experiment import load_experiment
 from attncap.config.files import read_config
 from attncap.config.start import READY_FILE
+from attncap.data.copies import as_rows, fingerprint, known_among
 from attncap.models.file import ModelFile
 
 RESULTS = ROOT / "results" / "ready"
@@ -52,6 +53,17 @@ def test_the_file_writes_the_captions_that_give_the_row():
     same = sum(text == row["caption"] for text, row in zip(found, committed, strict=True))
     print(f"{same} of {len(found)} captions are the committed ones")
     assert same >= len(found) / 2  # another processor rounds the features differently
+
+
+def test_the_file_knows_its_training_photos():
+    folder, known = real_data("flickr8k"), ModelFile.load(READY_FILE).photos
+    names = [
+        name
+        for split in ("train", "test")
+        for name in (folder / f"Flickr_8k.{split}Images.txt").read_text().split()[:20]
+    ]
+    hashes = as_rows(fingerprint(folder / "images" / name) for name in names)
+    assert known_among(hashes, known) == set(range(20))
 
 
 def test_the_notebook_runs(tmp_path, monkeypatch, capsys):

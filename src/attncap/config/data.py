@@ -59,7 +59,7 @@ class CaptionOptions(Settings):
     caption_column: str | None = None  # several are joined by commas
     caption_separator: str | None = None  # between the captions in one cell; "none" never splits
     split_column: str | None = None  # "none" ignores the file's splits
-    splits_from: Literal["lists", "folders"] | None = None  # never detected
+    splits_from: Literal["lists", "folders"] | None = None
 
     @field_validator("encoding")
     @classmethod

@@ -237,7 +237,7 @@ def _find_splits(
     role: Role,
     reading: Reading,
 ) -> None:
-    """Only Flickr8k's lists are used by default: others would change an experiment's splits."""
+    """From lists or folders. Drawing others would train on what the user has set aside."""
 
     def find(source: str) -> list[Listed]:
         if source == "lists":
@@ -252,17 +252,19 @@ def _find_splits(
         )
     if not used and reading.format in ("flickr", "table"):
         used = from_flickr_lists(path, [image.id for image in images])
+    for source in ("lists", "folders") if role == "captions" else ():
+        if not used:
+            found = find(source)
+            splits = {listed.split for listed in found}
+            # One folder may be named `test` for any reason, and train.txt alone holds nothing out.
+            if len(splits) > 1 or (source == "lists" and splits - {"train"}):
+                used = found
     for source, split, positions, unknown in used:
         for position in positions:
             _set_split(images[position], split, source)
         if unknown:
             reading.notes.append(f"{source} lists images with no caption: {some(unknown)}")
         reading.columns.setdefault("split", []).append(source)
-    for source in ("lists", "folders") if not used and role == "captions" else ():
-        found = find(source)
-        # One folder may be named `test` for any reason.
-        if len({listed.split for listed in found}) >= (2 if source == "folders" else 1):
-            reading.notes.append(
-                f"did not take splits from {some(listed.source for listed in found)}; to do so, "
-                f"set {option('splits_from')} to {source}"
-            )
+    if used and all(listed.split != "train" for listed in used):
+        for image in images:
+            image.split = image.split or "train"
