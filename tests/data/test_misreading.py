@@ -339,7 +339,7 @@ def test_splits_in_lists_or_folders_are_kept(file, tmp_path, source):
     for name, split in given.items():
         folder = tmp_path / "photos" / (split if source == "folders" else "")
         folder.mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (4, 4)).save(folder / name)
+        Image.new("L", (4, 4), int(name[1])).save(folder / name)
     for split in set(given.values()) if source == "lists" else ():
         file("".join(f"{n[:2]}\r\n" for n in given if given[n] == split), f"my_{split}.txt")
 
