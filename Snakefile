@@ -21,6 +21,7 @@ if not plan.config.tables_only:
     include: "workflow/rules/train.smk"
     include: "workflow/rules/evaluate.smk"
     include: "workflow/rules/sweeps.smk"
+    include: "workflow/rules/transfer.smk"
 
 
 include: "workflow/rules/report.smk"

@@ -15,6 +15,8 @@ WORK = plan.paths.work  # work/EXPERIMENT
 RESULTS = plan.paths.results  # results/EXPERIMENT
 SPLIT_DIR = plan.paths.split_dir  # `validation` when tuning, and otherwise nothing
 DATASET = WORK / "dataset.json"
+TEST_WORK = WORK / "test_on/{test_set}"
+TEST_RESULTS = RESULTS / "test_on/{test_set}"
 
 # Jobs run in Snakemake's own Python. `--sdm conda` only adds Java.
 JAVA = str(workflow_folder() / "envs" / "java.yaml")
@@ -27,5 +29,6 @@ def one_of(names):
 wildcard_constraints:
     variant=one_of(plan.experiment.variants),
     features=one_of(plan.experiment.features),
+    test_set=one_of(plan.test_sets),
     seed=r"\d+",
     shard=r"\d+",

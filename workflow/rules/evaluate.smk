@@ -4,6 +4,7 @@ rule decode:
         model=lambda wildcards: plan.paths.model(Run.of(wildcards)),
         dataset=DATASET,
         features=plan.all_features_of,
+        pretrained=plan.pretrained_of,
     output:
         captions=RESULTS / "captions/{variant}.seed{seed}.json",
         record=WORK / "decoded" / SPLIT_DIR / "{variant}.seed{seed}.json",
@@ -28,6 +29,35 @@ rule decode:
         " 2>&1 | tee {log:q} >&2"
 
 
+rule caption_zero_shot:
+    """Each caption is also added to an undeclared journal, from which a killed job goes on."""
+    input:
+        job=job_file(jobs.caption_zero_shot),
+        dataset=DATASET,
+        pretrained=rules.fetch_pretrained.output,
+    output:
+        captions=RESULTS / "captions/{variant}.seed{seed}.json",
+        record=WORK / "decoded" / SPLIT_DIR / "{variant}.seed{seed}.json",
+    log:
+        WORK / "logs/decode" / SPLIT_DIR / "{variant}.seed{seed}.log",
+    benchmark:
+        WORK / "benchmarks/caption_zero_shot" / SPLIT_DIR / "{variant}.seed{seed}.tsv"
+    wildcard_constraints:
+        variant=one_of(plan.zero_shot),
+    conda:
+        JAVA
+    threads: plan.model_threads
+    resources:
+        mem_mb=plan.memory_mb,
+        runtime=max(1, round(60 * plan.compute.training_hours)),
+        gpu=plan.gpus,
+    params:
+        settings=settings_of(jobs.caption_zero_shot),
+    shell:
+        "GPUS={resources.gpu} {sys.executable:q} -m attncap.stages pretrained.caption {input.job:q}"
+        " 2>&1 | tee {log:q} >&2"
+
+
 rule take_predictions:
     """Early, so that another system's file which does not fit stops the run before any training."""
     input:
@@ -39,7 +69,7 @@ rule take_predictions:
     log:
         WORK / "logs/predictions" / SPLIT_DIR / "{variant}.seed{seed}.log",
     wildcard_constraints:
-        variant=one_of(plan.outside),
+        variant=one_of(plan.predicted),
     priority: 2
     localrule: True
     conda:

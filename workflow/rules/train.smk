@@ -16,6 +16,24 @@ rule word_vectors:
         "{sys.executable:q} -m attncap.stages word_vectors.look_up {input.job:q} 2>&1 | tee {log:q} >&2"
 
 
+rule fetch_pretrained:
+    """A language model or a pretrained captioner. Early, and on the submitting host."""
+    input:
+        job=job_file(jobs.fetch_pretrained),
+    output:
+        WORK / "pretrained/{variant}.json",
+    log:
+        WORK / "logs/pretrained/{variant}.log",
+    priority: 2
+    localrule: True
+    conda:
+        JAVA
+    params:
+        settings=settings_of(jobs.fetch_pretrained),
+    shell:
+        "{sys.executable:q} -m attncap.stages pretrained.fetch {input.job:q} 2>&1 | tee {log:q} >&2"
+
+
 rule take_start:
     """It copies the model that `from` names."""
     input:
@@ -42,6 +60,7 @@ rule train:
         saliency=plan.saliency_of,
         parent=plan.parent_of,
         word_vectors=plan.word_vectors_of,
+        pretrained=plan.pretrained_of,
     output:
         WORK / "training/{variant}.seed{seed}.safetensors",
     log:

@@ -84,7 +84,7 @@ class Training:
             f"features_{part}": digest(sorted({o.code.get(part, "") for o in extractors}))
             for part in ("attncap", "plugins")
         }
-        captions = record["captions"], record.get("word_vectors")
+        captions = record["captions"], record.get("word_vectors"), record.get("pretrained")
         made_from = digest(captions, keys, parent and content_digest(parent), seed)
         origin, learnt = Origin(settings, made_from, code), _photos_learnt(data, parent)
         return cls(origin, chosen, record, seed, data.photos_digest, learnt)

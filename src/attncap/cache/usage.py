@@ -49,9 +49,9 @@ def stored_items(work: Path, starts: dict[str, str] | None = None) -> Iterator[I
 
 def _features(work: Path) -> Iterator[Item]:
     users = defaultdict(set)
-    for path in work.glob("*/features/*/*.h5"):
+    for path in (*work.glob("*/features/*/*.h5"), *work.glob("*/test_on/*/features/*/*.h5")):
         for used in Shard(path).packs:
-            users[used].add(f"{path.parents[2].name}/{path.parent.name}")
+            users[used].add(f"{path.parents[2].relative_to(work)}/{path.parent.name}")
     for path in sorted(work.glob(f"store/features/*/*{PACK_SUFFIX}")):
         try:
             pack = Shard(path)

@@ -13,6 +13,7 @@ from attncap.config.base import Settings
 CaptionFormat = Literal[
     "karpathy", "coco", "mapping", "records", "flickr", "table", "excel", "parquet", "folder"
 ]
+DatasetName = Literal["scenes", "flickr8k", "flickr30k", "coco", "custom"]
 TokenKind = Literal["ptb", "whitespace", "characters"]
 SourceName = Literal["coco_train2014", "coco_val2014", "flickr8k_images", "karpathy"]
 HeldOutShare = Annotated[float, Field(gt=0, lt=1)]
@@ -99,7 +100,7 @@ class TokenSettings(Settings):
 
 
 class DatasetSettings(CaptionOptions):
-    name: Literal["scenes", "flickr8k", "flickr30k", "coco", "custom"] = "scenes"
+    name: DatasetName = "scenes"
     # A local copy: a folder with the images and perhaps Karpathy's file, or each by itself.
     folder: Path | None = None
     images: Path | None = None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import (
     Field,
@@ -18,7 +18,7 @@ from pydantic import (
 
 from attncap.config.base import Name, Settings
 from attncap.config.checking import checked, merge, suggest
-from attncap.config.data import DatasetSettings, SourceName, SourceSettings
+from attncap.config.data import DatasetName, DatasetSettings, SourceName, SourceSettings
 from attncap.config.feature_sets import add_frozen_stages, resolve_feature_sets
 from attncap.config.features import FeatureSettings
 from attncap.config.files import read_config
@@ -90,6 +90,7 @@ class Config(Preset):
     work_dir: Path = Path("work")
     results_dir: Path = Path("results")
     dataset: DatasetSettings = DatasetSettings()
+    test_on: dict[Name, DatasetSettings] = Field(default_factory=dict)  # further test sets
     sources: dict[SourceName, SourceSettings] = Field(default_factory=dict)
     run: list[Name] = Field(min_length=1)
     seeds: list[NonNegativeInt] = Field(default=[1], min_length=1)
@@ -107,6 +108,15 @@ class Config(Preset):
     @classmethod
     def _at_home(cls, folder: Path) -> Path:
         return Path(os.path.expanduser(folder))  # noqa: PTH111 (never raises)
+
+    @field_validator("test_on", mode="before")
+    @classmethod
+    def _named_by_their_keys(cls, sets: Any) -> Any:
+        def named(key: str, values: Any) -> Any:
+            name = key if key in get_args(DatasetName) else "custom"
+            return {"name": name, **(values or {})} if isinstance(values, dict | None) else values
+
+        return {k: named(k, v) for k, v in sets.items()} if isinstance(sets, dict) else sets
 
     @field_validator("dataset")
     @classmethod
@@ -146,7 +156,7 @@ class Experiment:
 
     def seeds(self, name: str) -> list[int]:
         if isinstance(variant := self.variants[name], Outside):
-            return list(variant.files)
+            return list(variant.files) or [1]
         return self.config.variants[name].seeds or self.config.seeds
 
     def trained(self, name: str) -> Trained:

@@ -1,6 +1,7 @@
 """What the settings of all model families share. Each family's own are in its file."""
 
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
 
 from pydantic import PositiveInt, SerializeAsAny
 
@@ -17,9 +18,20 @@ class Shape(Settings):
     saliency_width: PositiveInt | None = None
 
 
+class Tokeniser(Protocol):
+    """Between text and positions in `pieces`. A space before a word is part of its text."""
+
+    pieces: list[str]
+
+    def encode(self, text: str) -> list[int]: ...
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+
 class DecoderSettings(EntrySettings):
     registry = FAMILIES
     needs_boxes: ClassVar[bool] = False  # whether `Features.boxes` is filled in
+    attends: ClassVar[bool] = True  # if not, `Output.attention` is None
 
     family: str
     hidden_size: PositiveInt = 512
@@ -34,6 +46,19 @@ class DecoderSettings(EntrySettings):
     @property
     def needs_grid(self) -> bool:
         return False
+
+    @property
+    def networks(self) -> list[str]:
+        """The pretrained networks that its constructor loads: names on the hub, or folders."""
+        return []
+
+    def tokeniser(self) -> Tokeniser:
+        """For a family that brings its own, in place of the training captions' words."""
+        raise NotImplementedError
+
+    @property
+    def has_tokeniser(self) -> bool:
+        return type(self).tokeniser is not DecoderSettings.tokeniser
 
     def signature(self) -> dict[str, str]:
         """Whatever of this family changes how captions are decoded."""

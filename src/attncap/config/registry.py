@@ -46,7 +46,10 @@ class Registry:
 
 
 FAMILIES = Registry(
-    "model family", "family", "models", ["adaptive", "show_attend_tell", "transformer", "updown"]
+    "model family",
+    "family",
+    "models",
+    ["adaptive", "language_model", "show_attend_tell", "transformer", "updown"],
 )
 SOURCES = Registry(
     "feature source",

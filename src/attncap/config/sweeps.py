@@ -12,13 +12,22 @@ from pydantic import PositiveInt
 
 from attncap.config.base import Settings
 from attncap.config.checking import checked, merge, suggest
-from attncap.config.variants import Ensemble, Entry, Trained, Variant
+from attncap.config.variants import Ensemble, Entry, Outside, Trained, Variant
 from attncap.errors import ConfigError
 
 MOST_POINTS = 200
 # The scores that need no further metric.
 _USUAL_SCORES = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr", "perplexity")
-_NOT_SWEPT = ("extends", "seeds", "predictions", "file", "sweep")
+_NOT_SWEPT = (
+    "extends",
+    "seeds",
+    "predictions",
+    "file",
+    "sweep",
+    "pretrained",
+    "prompt",
+    "processor",
+)
 
 Point = dict[str, Any]  # values by their settings' paths, such as training.learning_rate
 
@@ -36,6 +45,11 @@ class Sweep:
 
 
 def plan_sweeps(entries: Mapping[str, Entry]) -> dict[str, Sweep]:
+    for name in (name for name, entry in entries.items() if entry.sweep and entry.pretrained):
+        raise ConfigError(
+            f"variants.{name}.sweep: make each prompt a variant, and compare them with "
+            "`evaluate_on: val`"
+        )
     sweeps = {
         name: _plan(name, entry.sweep) for name, entry in entries.items() if entry.sweep is not None
     }
@@ -92,6 +106,8 @@ def resolve_points(
     for point, values in sweep.points.items():
         try:
             points[point] = resolve(name, {name: point})
+            if isinstance(points[point], Outside):
+                raise ConfigError(f"{where}.sweep: only a model that attncap trains can be swept")
         except ConfigError as error:
             swept = rf"(?m)^{where}(?=\.({'|'.join(map(re.escape, values))})\b)"
             raise ConfigError(re.sub(swept, f"{where}.sweep", str(error))) from None

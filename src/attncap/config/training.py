@@ -1,5 +1,6 @@
 """Settings of the vocabulary, of training and of decoding."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -80,6 +81,7 @@ class TrainingSettings(Settings):
     epochs: PositiveInt = 8
     min_steps: NonNegativeInt = 0
     batch_images: PositiveInt = 20
+    epoch_images: PositiveInt | None = None  # an epoch ends after so many, drawn anew each time
 
     optimiser: Literal["adam", "adamw", "adamax"] = "adam"
     learning_rate: PositiveFloat = 4e-4
@@ -99,6 +101,9 @@ class TrainingSettings(Settings):
 
     precision: Precision | Literal["tf32"] = "auto"
     processes: PositiveInt = 1
+
+    def epoch_batches(self, images: int) -> int:
+        return math.ceil(min(images, self.epoch_images or images) / self.batch_images)
 
 
 class Recipe(Settings):

@@ -1,11 +1,13 @@
 """From a variant's entry in the config to everything that defines it."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, NonNegativeInt, field_validator
+import yaml
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from attncap.config.base import Name, Settings
 from attncap.config.checking import Model, Written, checked, merge, suggest
@@ -45,6 +47,9 @@ class Entry(Sections):
     seeds: list[NonNegativeInt] | None = Field(default=None, min_length=1)
     sweep: Section | None = None
     predictions: list[Path] | None = Field(default=None, min_length=1)
+    pretrained: str | None = None
+    prompt: str | None = None
+    processor: Section | None = None
 
     @field_validator("predictions", mode="before")
     @classmethod
@@ -85,6 +90,30 @@ class Outside:
     files: dict[int, Path]  # by seed
 
 
+class ZeroShotSettings(Settings):
+    pretrained: str  # a name on the hub, or a folder
+    prompt: str = ""
+    processor: Section = Field(default_factory=dict)  # options of the model's own processor
+    beam: PositiveInt = 1
+    max_length: PositiveInt = 40
+
+    @field_validator("processor")
+    @classmethod
+    def _typed(cls, options: Section) -> Section:
+        """`--config` gives `false` as text, and here no field's type says what it means."""
+        return {
+            key: cls._typed(v) if isinstance(v, dict) else yaml.safe_load(json.dumps(v).strip('"'))
+            for key, v in options.items()
+        }
+
+
+@dataclass(frozen=True)
+class ZeroShot(Outside):
+    """A pretrained captioner, whose captions the workflow makes."""
+
+    settings: ZeroShotSettings
+
+
 Variant = Trained | Ensemble | Outside
 
 
@@ -99,6 +128,9 @@ class Resolver:
         lineage = self._lineage(name, waiting)
         if self._last(lineage, "predictions"):
             return self._outside(name)
+        if self._last(lineage, "pretrained"):
+            return self._zero_shot(name, lineage)
+        self._refuse(lineage, "it is not `pretrained`", "prompt", "processor")
         waiting = (*waiting, name)
         members, parent = self._last(lineage, "ensemble"), self._last(lineage, "follows")
         tuning = self._optional(name, lineage, "fine_tune", FineTuningSettings)
@@ -135,6 +167,19 @@ class Resolver:
             raise ConfigError(f"variants.{name}.predictions: one file cannot stand for two seeds")
         return Outside(dict(enumerate(files, 1)))
 
+    def _zero_shot(self, name: str, lineage: list[str]) -> ZeroShot:
+        keys = ("pretrained", "prompt", "processor")
+        others = Entry.model_fields.keys() - {*keys, "extends", "decoding"}
+        self._refuse(lineage, "it is a pretrained captioner, run as it is", *sorted(others))
+        decoding = _merged(self._in_entries(lineage, "decoding"))
+        for key in decoding.keys() - {"beam", "max_length"}:
+            raise ConfigError(
+                f"variants.{name}.decoding.{key}: a pretrained captioner takes only `beam` and "
+                "`max_length`"
+            )
+        given = {key: value for key in keys if (value := self._last(lineage, key))}
+        return ZeroShot({}, checked(ZeroShotSettings, given | decoding, f"variants.{name}"))
+
     def _from_scratch(self, name: str, lineage: list[str]) -> Trained:
         where, features = f"variants.{name}", self._last(lineage, "features") or "grid"
         family = _merged(self._written(lineage, "model")).get("family")
@@ -142,7 +187,7 @@ class Resolver:
             raise ConfigError(
                 f"{where}.model.family: {family!r} is not one of {', '.join(FAMILIES.all())}; "
                 "a variant needs a family (your own goes under `plugins`), "
-                "or one of `extends`, `follows`, `ensemble` and `predictions`"
+                "or one of `extends`, `follows`, `ensemble`, `predictions` and `pretrained`"
             )
         vectors = self._optional(name, lineage, "word_vectors", WordVectorSettings)
         sections = {
@@ -155,6 +200,8 @@ class Resolver:
         recipe = checked(Recipe, values | frozen, where, sections)
         if recipe.training.objective == "self_critical":
             raise ConfigError(f"{where}: self-critical training needs `follows`, a model to tune")
+        if recipe.model.has_tokeniser:
+            self._refuse(lineage, f"'{family}' has its own tokens", "vocabulary", "word_vectors")
         maps = self._last(lineage, "saliency") or "saliency"
         written = self._written(lineage, "decoding")
         decoding = checked(DecodingSettings, _merged(written), f"{where}.decoding", {"": written})
@@ -209,7 +256,16 @@ class Resolver:
         )
 
     def _ensemble(self, name: str, lineage: list[str], members: list[Trained]) -> Ensemble:
-        if len({member.recipe.vocabulary for member in members}) > 1:
+        recipes = [member.recipe for member in members]
+        if (
+            len(
+                {
+                    tuple(r.model.networks) if r.model.has_tokeniser else r.vocabulary
+                    for r in recipes
+                }
+            )
+            > 1
+        ):
             raise ConfigError(f"variants.{name}.ensemble: its members' vocabularies differ")
         return Ensemble(self._last(lineage, "ensemble"), self._decoding(name, lineage, members[0]))
 

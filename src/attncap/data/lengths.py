@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from attncap.config.training import DECODING_LENGTH, TRAINING_LENGTH
 from attncap.data.dataset import Example
+from attncap.data.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -13,8 +14,9 @@ log = logging.getLogger(__name__)
 SHARE_THAT_FITS = 0.99
 
 
-def caption_lengths(examples: Iterable[Example]) -> list[int]:
-    return [len(caption.split()) for example in examples for caption in example.tokenised]
+def caption_lengths(examples: Iterable[Example], vocabulary: Vocabulary) -> list[int]:
+    captions = (caption.split() for example in examples for caption in example.tokenised)
+    return [sum(vocabulary.sizes(words)) for words in captions]
 
 
 def fitted_limits(lengths: Sequence[int], training: int | None = None) -> tuple[int, int]:

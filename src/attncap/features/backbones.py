@@ -3,6 +3,7 @@
 import inspect
 import math
 import pickle
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,20 +19,18 @@ from attncap.util.files import read_json
 UNREADABLE = (OSError, EOFError, RuntimeError, ValueError, pickle.PickleError, SafetensorError)
 
 
-def load_transformers(
-    network: str, side: int, auto_class: str = "AutoModel", **options: Any
-) -> tuple[Any, Inputs]:
-    """A model, or its vision tower if it also reads text."""
+def load_pretrained(
+    network: str, folder: Path, auto_class: str, dtype: Any = torch.float32, **options: Any
+) -> Any:
     import transformers
 
-    folder = transformers_folder(network)
     # Its bar and its list of unused classifier weights would reach the user on every load.
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     try:
         model, loaded = getattr(transformers, auto_class).from_pretrained(
             folder,
-            dtype=torch.float32,
+            dtype=dtype,
             local_files_only=True,
             trust_remote_code=False,
             output_loading_info=True,
@@ -41,6 +40,15 @@ def load_transformers(
         raise InputError(f"'{network}' cannot be loaded ({brief(error)})") from error
     if missing := sorted(key for key in loaded["missing_keys"] if "pooler" not in key):
         raise InputError(f"'{network}' lacks {len(missing)} weights, such as {missing[0]}")
+    return model
+
+
+def load_transformers(
+    network: str, side: int, auto_class: str = "AutoModel", **options: Any
+) -> tuple[Any, Inputs]:
+    """A model, or its vision tower if it also reads text."""
+    folder = transformers_folder(network)
+    model = load_pretrained(network, folder, auto_class, **options)
     model = getattr(model, "vision_model", model)
     if isinstance(embeddings := getattr(model, "embeddings", None), nn.Module):
         embeddings.register_forward_hook(_make_contiguous)

@@ -18,17 +18,45 @@ from attncap.util.files import read_json
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 # In the order in which transformers looks for them. An index lists the shards of a large model.
 _WEIGHTS_OR_INDEX = [name + suffix for name in _WEIGHT_FILES for suffix in ("", ".index.json")]
+_TOKENISER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt")
 _revisions: ContextVar[Mapping[str, str] | None] = ContextVar("revisions", default=None)
 
 
 def transformers_folder(network: str) -> Path:
-    """The folder with a transformers model's config, preprocessing and weights."""
-    weights = _network_file(network, _WEIGHTS_OR_INDEX)
-    if weights.suffix == ".json":
-        for shard in _shards(weights):
-            _network_file(network, [shard])
+    """The folder with a vision network's config, preprocessing and weights."""
+    _weights(network)
     _network_file(network, ["preprocessor_config.json"])
     return _network_file(network, ["config.json"]).parent
+
+
+def network_folder(network: str) -> Path:
+    """The folder with any transformers model and its tokeniser or processor. No code is fetched."""
+    folder = _network_file(network, ["config.json"]).parent
+    # The weights come last, so that a download which was cut short is not taken for whole.
+    needed = (["tokenizer_config.json"], _WEIGHTS_OR_INDEX)
+    if not Path(network).expanduser().is_dir() and not all(
+        any((folder / name).is_file() for name in names) for names in needed
+    ):
+        try:
+            hub.snapshot_download(
+                _repository(network)[0],
+                revision=folder.name,
+                allow_patterns=["*.json", "*.txt", "*.model", "*.jinja"],
+                ignore_patterns="*/*",
+            )
+        except Exception as error:  # the client's HTTP library differs between its releases
+            raise InputError(f"'{network}' could not be downloaded ({error})") from error
+    with pinned({_repository(network)[0]: folder.name}):
+        _weights(network)
+    for name in [name for name in _TOKENISER_FILES if (folder / name).is_file()][:1]:
+        note(folder / name)
+    return folder
+
+
+def _weights(network: str) -> None:
+    weights = _network_file(network, _WEIGHTS_OR_INDEX)
+    for shard in _shards(weights) if weights.suffix == ".json" else ():
+        _network_file(network, [shard])
 
 
 def _shards(index: Path) -> list[str]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -53,6 +54,13 @@ def caption_images(
     return captions
 
 
+def by_word(by_token: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """The mean over each word's tokens. Those after the last word are dropped."""
+    if sum(sizes) == len(sizes):
+        return by_token[: len(sizes)]
+    return np.stack([word.mean(0) for word in np.split(by_token, np.cumsum(sizes))[:-1]])
+
+
 @fixed_weights()
 def trace_attention(
     model: Decoder,
@@ -74,17 +82,18 @@ def trace_attention(
     def unpack(values: Tensor) -> Tensor:
         return tokens.by_caption.pad(values).float().cpu()
 
-    weights = unpack(output.attention).numpy()
+    assert output.attention is not None
+    weights, sizes = unpack(output.attention).numpy(), list(map(vocabulary.sizes, words))
     extras = {name: unpack(values).numpy() for name, values in output.extras.items()}
     shown = [pieces(caption, vocabulary.tokens) for caption in words]
     return [
         Attention(
             image_id,
             [word for word, _ in caption],
-            weights[row, : len(caption), : stored.count],
+            by_word(weights[row, :, : stored.count], sizes[row]),
             stored.box_shares[: stored.count],
             stored.grid,
-            {name: values[row, : len(caption)] for name, values in extras.items()},
+            {name: by_word(values[row], sizes[row]) for name, values in extras.items()},
             stored.labels,
             joined=[place for place, (_, attached) in enumerate(caption) if attached],
         )

@@ -9,7 +9,7 @@ import torch
 
 from attncap.data.dataset import Example
 from attncap.data.vocabulary import END, START, Vocabulary
-from attncap.inference.decoding import in_batches
+from attncap.inference.decoding import by_word, in_batches
 from attncap.models.decoder import Decoder
 from attncap.models.inputs import FeatureSource
 from attncap.models.ops import Tokens, fixed_weights
@@ -20,7 +20,7 @@ IMAGES_AT_ONCE = 32
 @dataclass(frozen=True)
 class Reading:
     nats: float  # the negative log-likelihood of all the image's references
-    tokens: int  # their words and END tokens
+    tokens: int  # with each one's END
     attention: list[np.ndarray]  # [words, S] for each reference; an ensemble's first member's
     mechanisms: dict[str, float]  # each one's size, summed over the tokens; none for an ensemble
 
@@ -61,14 +61,19 @@ def _read_batch(
     ]
     log_p = torch.stack(by_member).double().logsumexp(0) - math.log(len(models))
     nats, sizes = (-tokens.by_image.total(log_p)).tolist(), lengths.view(-1, k).tolist()
-    attention = tokens.by_caption.pad(outputs[0].attention).unflatten(0, (-1, k)).cpu().numpy()
+    attention: list[list[np.ndarray]] = [[] for _ in examples]
+    if outputs[0].attention is not None:
+        table = tokens.by_caption.pad(outputs[0].attention).unflatten(0, (-1, k)).cpu().numpy()
+        for found, of_image, example in zip(attention, table, examples, strict=True):
+            for weights, text in zip(of_image, example.tokenised, strict=False):
+                found.append(by_word(weights, vocabulary.sizes(text.split())))
     mechanisms = models[0].mechanisms(outputs[0]) if len(models) == 1 else {}
     totals = {name: tokens.by_image.total(size).tolist() for name, size in mechanisms.items()}
     return [
         Reading(
             nats[image],
             sum(sizes[image]),
-            [attention[image, n, : size - 1] for n, size in enumerate(sizes[image]) if size],
+            attention[image],
             {name: total[image] for name, total in totals.items()},
         )
         for image in range(len(examples))

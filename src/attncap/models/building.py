@@ -17,6 +17,7 @@ from attncap.models.decoder import Decoder
 from attncap.models.file import ModelFile
 from attncap.models.fine_tuned import FineTuned
 from attncap.models.ops import Linear
+from attncap.models.pretrained import as_trained
 from attncap.util.digests import derive_seed
 
 
@@ -84,7 +85,7 @@ def load_decoders(file: ModelFile, device: torch.device, source: Path) -> list[D
     models = []
     for member, weights in zip(file.header.members, file.weights, strict=True):
         try:
-            with _size_limit(member.model, weights):
+            with as_trained(member), _size_limit(member.model, weights):
                 model = construct(member.model, member.shape)
             if member.features.has_trainable_stages:
                 model = FineTuned(model, member.features)
@@ -102,13 +103,13 @@ def _size_limit(settings: DecoderSettings, weights: dict[str, np.ndarray]) -> It
     # The slack is for layers that a family builds and then replaces or ties.
     max_tensors = 4 * len(weights) + 100
     max_values = 4 * sum(value.size for value in weights.values()) + 1_000_000
-    is_built_in = settings.file.is_relative_to(PACKAGE)
+    is_all_saved = settings.file.is_relative_to(PACKAGE) and not settings.networks
     builder, tensors, values = threading.get_ident(), set(), 0
 
     def count(module: nn.Module, name: str, parameter: nn.Parameter) -> None:
         nonlocal values
         # A plugin may load a large pretrained network, and keep only a small part of it.
-        if not is_built_in and not isinstance(module, Linear):
+        if not is_all_saved and not isinstance(module, Linear):
             return
         if threading.get_ident() == builder and parameter not in tensors:
             tensors.add(parameter)

@@ -39,7 +39,7 @@ class Features:
 @dataclass(frozen=True)
 class Output:
     logits: Tensor  # [P, vocabulary]
-    attention: Tensor  # [P, S]; with the extras, each row sums to one
+    attention: Tensor | None = None  # [P, S]; with the extras, each row sums to one
     extras: Tensors = field(default_factory=dict)  # [P] each: the sentinel's or saliency's weight
     internals: Tensors = field(default_factory=dict)  # for `penalties` and `mechanisms`
 

@@ -31,7 +31,8 @@ class Member(Settings):
     shape: Shape
     features: FeatureSettings
     saliency: FeatureSettings | None = None
-    # Of each feature set's extractor, by kind. Format 1 has none, and imported features have none.
+    # Of each feature set's extractor by kind, and of the family's own networks as `model`.
+    # Format 1 has none, and imported features have none.
     weights: dict[str, Weights] = Field(default_factory=dict)
 
     @field_validator("model", mode="before")
@@ -148,6 +149,8 @@ def _joint_training(records: list[dict[str, Any]]) -> dict[str, Any]:
     totals: dict[str, Any] = {
         key: sum(r.get(key, 0) for r in records) for key in ("parameters", "seconds")
     }
+    if frozen := sum(record.get("frozen_parameters", 0) for record in records):
+        totals["frozen_parameters"] = frozen
     tuned = any(map(is_self_critical, records))
     totals["recipe"] = {"members": [record.get("recipe") for record in records]}
     return records[0] | totals | {"best_epoch": None, "epochs": [], "self_critical": tuned}

@@ -33,7 +33,7 @@ class FeatureSource:
                 if store.settings == wanted:
                     found, trained_on = store.weights, member.weights.get(wanted.kind)
                     if found and trained_on and found.digest != trained_on.digest:
-                        raise other_weights(wanted)
+                        raise other_weights(wanted.describe())
                     return store
             raise InputError(f"the model reads {wanted.describe()}, and none were given")
 

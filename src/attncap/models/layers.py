@@ -1,5 +1,7 @@
 """Layers that several families share."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -47,6 +49,23 @@ class AdditiveAttention(nn.Module):
     def score_one(self, key: Tensor, query: Tensor) -> Tensor:
         """[n, 1], for a slot that differs for each caption."""
         return self.w(torch.tanh(key + query))
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+    """softmax(q k / sqrt(d)) v for [groups, heads, length, d] tensors, and its weights.
+
+    `mask` is true where a query may not attend.
+    """
+    scores = (q / math.sqrt(q.shape[-1])) @ k.transpose(2, 3)
+    if mask is not None:
+        scores = scores.masked_fill(mask, -torch.inf)
+    alpha = scores.softmax(3, dtype=torch.promote_types(scores.dtype, torch.float32))
+    return (alpha.to(v.dtype) @ v).transpose(1, 2).flatten(2), alpha.transpose(1, 2)
+
+
+def split_heads(x: Tensor, parts: int, heads: int) -> tuple[Tensor, ...]:
+    """[groups, length, parts * size] -> parts of [groups, heads, length, d]."""
+    return x.unflatten(2, (parts, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
 
 
 def real_values(features: Features) -> Tensor:

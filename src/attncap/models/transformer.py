@@ -1,6 +1,5 @@
 """Vaswani et al.'s Transformer over image patches, with or without Spatial Cross-Attention."""
 
-import math
 from typing import Literal, Self
 
 import torch
@@ -11,7 +10,7 @@ from attncap.config.base import Share
 from attncap.config.models import DecoderSettings, Shape
 from attncap.config.registry import register
 from attncap.models.decoder import Decoder, Features, Memory, Output, State
-from attncap.models.layers import FeatureInput, padding, real_values
+from attncap.models.layers import FeatureInput, attend, padding, real_values, split_heads
 from attncap.models.ops import Dropout, Linear, Tensors, Tokens
 from attncap.models.spatial_cross_attention import SpatialTerm
 
@@ -39,18 +38,6 @@ class TransformerSettings(DecoderSettings):
         return self
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-    """softmax(q k / sqrt(d)) v for [groups, heads, length, d] tensors, and its weights.
-
-    `mask` is true where a query may not attend.
-    """
-    scores = (q / math.sqrt(q.shape[-1])) @ k.transpose(2, 3)
-    if mask is not None:
-        scores = scores.masked_fill(mask, -torch.inf)
-    alpha = scores.softmax(3, dtype=torch.promote_types(scores.dtype, torch.float32))
-    return (alpha.to(v.dtype) @ v).transpose(1, 2).flatten(2), alpha.transpose(1, 2)
-
-
 class Layer(nn.Module):
     """What encoder and decoder layers share. Each sublayer normalises its input."""
 
@@ -67,14 +54,10 @@ class Layer(nn.Module):
         )
         self.dropout = Dropout(settings.dropout)
 
-    def split_heads(self, x: Tensor, parts: int) -> tuple[Tensor, ...]:
-        """[groups, length, parts * size] -> parts of [groups, heads, length, d]."""
-        return x.unflatten(2, (parts, self.heads, -1)).permute(2, 0, 3, 1, 4).unbind()
-
 
 class EncoderLayer(Layer):
     def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        q, k, v = self.split_heads(self.self_qkv(self.self_norm(x)), 3)
+        q, k, v = split_heads(self.self_qkv(self.self_norm(x)), 3, self.heads)
         x = x + self.dropout(self.self_out(attend(q, k, v, mask)[0]))
         return x + self.dropout(self.feed_forward(x))
 
@@ -93,19 +76,19 @@ class DecoderLayer(Layer):
             self.spatial = SpatialTerm(shape.grid, size)
 
     def encode_patches(self, patches: Tensor) -> Memory:
-        k, v = self.split_heads(self.cross_kv(patches), 2)
+        k, v = split_heads(self.cross_kv(patches), 2, self.heads)
         return {self.k: k.contiguous(), self.v: v.contiguous()}
 
     def forward(
         self, x: Tensor, tokens: Tokens, memory: Memory, cache: State, future: Tensor | None
     ) -> tuple[Tensor, Tensors, State]:
         captions, images = tokens.by_caption, tokens.by_image
-        q, k, v = self.split_heads(captions.pad(self.self_qkv(self.self_norm(x))), 3)
+        q, k, v = split_heads(captions.pad(self.self_qkv(self.self_norm(x))), 3, self.heads)
         k, v = torch.cat([cache[self.k], k], 2), torch.cat([cache[self.v], v], 2)
         x = x + self.dropout(self.self_out(captions.unpad(attend(q, k, v, future)[0])))
 
         # All of an image's tokens query its patches together, so the patches are never copied.
-        (q,) = self.split_heads(images.pad(self.cross_q(self.cross_norm(x))), 1)
+        (q,) = split_heads(images.pad(self.cross_q(self.cross_norm(x))), 1, self.heads)
         attended, alpha = attend(q, memory[self.k], memory[self.v], memory.get("padding"))
         attended, alpha = images.unpad(attended), images.unpad(alpha)
         cross = {"alpha": alpha, "attended": attended}

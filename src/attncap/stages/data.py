@@ -9,7 +9,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from attncap.config.data import DatasetSettings, SourceName, SourceSettings, resolve_source
+from attncap.config.data import (
+    DatasetSettings,
+    SourceName,
+    SourceSettings,
+    TokenSettings,
+    resolve_source,
+)
 from attncap.data.captions import CaptionedImage, read_captions
 from attncap.data.copies import as_rows, copy_groups, known_among
 from attncap.data.dataset import Dataset, Example, ImageId, Split
@@ -60,17 +66,9 @@ def prepare(
 
     `start` is a trained model, which is not to be scored on photos that it learnt from.
     """
-    captioned = read_captions(captions, settings, image_folder=images).images
-    if settings.only:
-        captioned = listed_only(captioned, settings.only.expanduser())
-    used = in_a_split(captioned)
+    used = _captioned(settings, captions, images)
     given: dict[str, Split] = {image.id: image.split or "train" for image in used}
-    names = [image.file or image.id for image in used]
-    files = find_images(images, names, settings.image_check, threads, hashed=True)
-    _refuse_shared_files(captions, used, files, given)
-    if bad := [file for file in files if file.problem]:
-        _refuse_or_warn(bad, len(files), images, settings.skip_bad_images)
-    whole = {image.id: file for image, file in zip(used, files, strict=True) if not file.problem}
+    whole, bad = _checked_files(settings, captions, images, used, threads)
 
     ids, paths = list(whole), [images / str(file.file) for file in whole.values()]
     hashes = as_rows(file.fingerprint for file in whole.values())
@@ -88,16 +86,7 @@ def prepare(
     texts = [text for image in used if splits.get(image.id) == "train" for text in image.captions]
     tokens = fit_tokens(texts, settings.tokens, settings.case_and_punctuation)
     examples = [
-        Example(
-            _typed(image.id),
-            str(whole[image.id].file),
-            splits[image.id],
-            image.captions,
-            image.training_tokens(tokens),
-            whole[image.id].digest,
-            whole[image.id].fingerprint.hex(),
-            image.imgid or "",
-        )
+        _example(image, whole[image.id], splits[image.id], tokens)
         for image in progress(used, "Tokenising", unit="image")
         if image.id in splits and image.id in whole
     ]
@@ -105,13 +94,74 @@ def prepare(
     if empty := [split for split in get_args(Split) if not sizes[split]]:
         raise InputError(f"{images}: no usable image is left in the {empty[0]} split")
 
-    skipped = {file.name: file.problem for file in bad} | left_out
-    listed = [{"image": image, "problem": problem} for image, problem in skipped.items()]
-    _write_list(output.with_suffix(".skipped.json"), "skipped", listed, logging.WARNING)
+    _write_skipped(output, bad, left_out)
     _write_list(output.with_suffix(".copies.json"), "copies", copies, logging.INFO)
     Dataset(settings.name, images.absolute(), examples, tokens).save(output)
     counts = ", ".join(f"{sizes[split]:,} {split}" for split in get_args(Split))
     logger.info("Prepared %s: %s images", settings.name, counts)
+
+
+def prepare_test_set(
+    settings: DatasetSettings,
+    captions: Path,
+    images: Path,
+    trained_on: Path,
+    output: Path,
+    threads: int = 1,
+    start: Path | None = None,
+) -> None:
+    """Another data set's test photos, or all if it has no splits, less any that models learn."""
+    used = [i for i in _captioned(settings, captions, images) if i.split in ("test", None)]
+    if not used:
+        raise InputError(f"{captions}: none of its images is in the test split")
+    whole, bad = _checked_files(settings, captions, images, used, threads)
+    data, ids = Dataset.load(trained_on), list(whole)
+    learnt = as_rows(bytes.fromhex(example.fingerprint) for example in data.learnt_from)
+    learnt = np.concatenate([learnt, _photos_of(start)]) if start else learnt
+    rows = known_among(as_rows(file.fingerprint for file in whole.values()), learnt)
+    left_out = {ids[row]: "the experiment's models learn from it" for row in sorted(rows)}
+    if left_out:
+        logger.warning(
+            "Left out %d photos that the models learn from: %s", len(rows), some(left_out)
+        )
+    kept = [image for image in used if image.id in whole and image.id not in left_out]
+    if not kept:
+        raise InputError(f"{captions}: no test photo is left that the models do not learn from")
+    examples = [_example(image, whole[image.id], "test", data.tokens) for image in kept]
+    _write_skipped(output, bad, left_out)
+    Dataset(settings.name, images.absolute(), examples, data.tokens).save(output)
+    logger.info("Prepared %s: %s test images", output.parent.name, f"{len(examples):,}")
+
+
+def _captioned(settings: DatasetSettings, captions: Path, images: Path) -> list[CaptionedImage]:
+    captioned = read_captions(captions, settings, image_folder=images).images
+    if settings.only:
+        captioned = listed_only(captioned, settings.only.expanduser())
+    return in_a_split(captioned)
+
+
+def _checked_files(
+    settings: DatasetSettings,
+    captions: Path,
+    folder: Path,
+    images: list[CaptionedImage],
+    threads: int,
+) -> tuple[dict[str, ImageFile], list[ImageFile]]:
+    """The usable files by their images' ids, and the others."""
+    names = [image.file or image.id for image in images]
+    files = find_images(folder, names, settings.image_check, threads, hashed=True)
+    _refuse_shared_files(captions, images, files)
+    if bad := [file for file in files if file.problem]:
+        _refuse_or_warn(bad, len(files), folder, settings.skip_bad_images)
+    return {i.id: file for i, file in zip(images, files, strict=True) if not file.problem}, bad
+
+
+def _example(
+    image: CaptionedImage, file: ImageFile, split: Split, tokens: TokenSettings
+) -> Example:
+    texts = image.captions, image.training_tokens(tokens)
+    of_photo = file.digest, file.fingerprint.hex(), image.imgid or ""
+    return Example(_typed(image.id), str(file.file), split, *texts, *of_photo)
 
 
 def _photos_of(start: Path) -> np.ndarray:
@@ -141,6 +191,12 @@ def _leaks(
     return reasons | dict.fromkeys(learnt, "the model of `from` was trained on it")
 
 
+def _write_skipped(output: Path, bad: list[ImageFile], left_out: dict[str, str]) -> None:
+    skipped = {file.name: file.problem for file in bad} | left_out
+    listed = [{"image": image, "problem": problem} for image, problem in skipped.items()]
+    _write_list(output.with_suffix(".skipped.json"), "skipped", listed, logging.WARNING)
+
+
 def _write_list(path: Path, key: str, items: list[Any], level: int) -> None:
     path.unlink(missing_ok=True)
     if items:
@@ -154,13 +210,10 @@ def _typed(image_id: str) -> ImageId:
 
 
 def _refuse_shared_files(
-    captions: Path,
-    images: Sequence[CaptionedImage],
-    files: Sequence[ImageFile],
-    splits: dict[str, Split],
+    captions: Path, images: Sequence[CaptionedImage], files: Sequence[ImageFile]
 ) -> None:
     """One file under two names could be trained on and tested on."""
-    owners: dict[str, str] = {}
+    owners, splits = dict[str, str](), {image.id: image.split or "train" for image in images}
     for image, file in zip(images, files, strict=True):
         if file.file and (owner := owners.setdefault(file.file, image.id)) != image.id:
             raise InputError(

@@ -11,7 +11,7 @@ from attncap.data.attention import Attention, save_attention
 from attncap.data.dataset import Dataset, Split
 from attncap.data.entities import read_entities
 from attncap.data.lengths import caption_lengths, warn_of_cuts
-from attncap.data.vocabulary import Vocabulary
+from attncap.data.writing import written
 from attncap.errors import InputError
 from attncap.features.store import FeatureStore
 from attncap.inference.decoding import caption_images, in_batches, trace_attention
@@ -20,9 +20,11 @@ from attncap.metrics.grounding import grounding_row
 from attncap.models.building import load_decoders
 from attncap.models.file import Header, ModelFile, is_self_critical
 from attncap.models.inputs import FeatureSource
+from attncap.models.pretrained import vocabulary_of
 from attncap.util.digests import note_contents
 from attncap.util.files import write_json
 from attncap.util.runtime import job_device
+from attncap.util.stopwatch import Stopwatch
 
 TRACED_AT_ONCE = 64
 
@@ -55,18 +57,22 @@ def decode(
         note_contents(entities)
     phrases = read_entities(entities, examples) if entities else None
     file = ModelFile.load(model)
-    header, vocabulary = file.header, Vocabulary(file.header.words, file.header.tokens)
-    warn_of_cuts(caption_lengths(data.split("train")), "decoding.max_length", header.decoding.limit)
+    header, vocabulary = file.header, vocabulary_of(file.header)
+    lengths = caption_lengths(data.split("train"), vocabulary)
+    warn_of_cuts(lengths, "decoding.max_length", header.decoding.limit)
     stores = [
         FeatureStore(list(shards)) for _, shards in groupby(features, lambda path: path.parent)
     ]
     sources = [FeatureSource.of(member, stores) for member in header.members]
+    attends = header.members[0].model.attends
 
     with job_device(device, jobs_per_gpu) as chosen:
         models = load_decoders(file, chosen, model)
+        stopwatch = Stopwatch(chosen, jobs_per_gpu)
         texts = caption_images(models, sources, ids, vocabulary, header.decoding)
+        cost = stopwatch.cost(len(ids))
         by_id, records = dict(zip(ids, texts, strict=True)), []
-        for batch in in_batches(ids, TRACED_AT_ONCE, "attention"):
+        for batch in in_batches(ids if attends else [], TRACED_AT_ONCE, "attention"):
             images = [(image, sources[0].store.get(image)) for image in batch]
             inputs = sources[0].read(batch).to(chosen)
             records += trace_attention(
@@ -78,30 +84,30 @@ def decode(
     # Self-critical training gives up the likelihood for the reward.
     if not is_self_critical(header.training):
         from_model["perplexity"] = [[round(r.nats, 4), r.tokens] for r in readings]
-    if phrases:
+    if phrases and attends:
         from_model["grounding"] = [
             grounding_row(of_image, reading.attention, record.boxes, record.grid is None)
             for of_image, reading, record in zip(phrases, readings, records, strict=True)
         ]
     words = hashlib.sha256("\n".join(sorted(header.words)).encode()).hexdigest()[:8]
     training = {k: v for k, v in header.training.items() if k != "key"} | {"vocabulary": words}
-    training["mechanisms"] = _mechanisms(readings, records)
+    training |= {"mechanisms": _mechanisms(readings, records), "decoding": cost}
     save_attention(attention, records)
     write_json(
         run, {"signature": _signature(header), "training": training, "from_model": from_model}
     )
-    write_json(
-        captions, [{"image_id": r.image_id, "caption": r.caption} for r in records], indent=0
-    )
+    rows = [{"image_id": i, "caption": written(by_id[i].split(), header.tokens)} for i in ids]
+    write_json(captions, rows, indent=0)
 
 
 def _mechanisms(readings: list[Reading], records: list[Attention]) -> dict[str, dict[str, float]]:
     """Each one's mean size over the references' tokens, and for a slot its even share."""
     tokens = sum(reading.tokens for reading in readings)
-    even_share = fmean(1 / (len(record.boxes) + len(record.extras)) for record in records)
+    even_share = fmean([1 / (len(r.boxes) + len(r.extras)) for r in records] or [0])
+    slots = records[0].extras if records else {}
     return {
         name: {"size": round(sum(reading.mechanisms[name] for reading in readings) / tokens, 6)}
-        | ({"even_share": round(even_share, 6)} if name in records[0].extras else {})
+        | ({"even_share": round(even_share, 6)} if name in slots else {})
         for name in readings[0].mechanisms
     }
 

@@ -11,7 +11,7 @@ def take(model: Path, output: Path) -> None:
     """Copy it without its history, whose times and curves are of other data."""
     file = ModelFile.load(model)
     record: dict[str, Any] = {
-        "parameters": file.header.training.get("parameters"),
+        **{key: value for key, value in file.header.training.items() if key.endswith("parameters")},
         "seconds": 0,
         "best_epoch": None,
         "epochs": [],

@@ -10,16 +10,20 @@ import torch
 
 from attncap.cache.models import Training, recipe_record
 from attncap.cache.store import Store
+from attncap.config.features import Weights
 from attncap.config.models import Shape
 from attncap.config.training import DecodingSettings, Recipe
 from attncap.data.dataset import Dataset, Example
 from attncap.data.lengths import caption_lengths, fitted_limits, warn_of_cuts
-from attncap.data.vocabulary import Vocabulary
+from attncap.data.vocabulary import Subwords, Vocabulary
 from attncap.errors import InputError
+from attncap.features import hub
+from attncap.features.provenance import identify_networks
 from attncap.features.store import FeatureStore
 from attncap.models.decoder import Decoder
 from attncap.models.file import Header, Member, ModelFile
 from attncap.models.inputs import FeatureSource
+from attncap.models.pretrained import as_trained
 from attncap.models.word_layers import with_words
 from attncap.training.batches import ResidentSource, TrainingSet, fits, token_counts
 from attncap.training.checkpoint import remove_checkpoint
@@ -64,18 +68,26 @@ def train(
     slots, maps = FeatureStore(features), FeatureStore(saliency) if saliency else None
     source = FeatureSource(slots, maps, recipe.model.needs_boxes)
     start = None if parent is None else ModelFile.load(parent)
-    texts = (caption for example in examples for caption in example.tokenised)
-    if start and settings.objective == "cross_entropy":
-        start = with_words(start, Vocabulary.build(texts, recipe.vocabulary).words)
-    vocabulary = (
-        Vocabulary(start.header.words, data.tokens)
-        if start
-        else Vocabulary.build(texts, recipe.vocabulary, data.tokens)
-    )
-    recipe, limit, decoding = _with_limits(recipe, examples, start)
+    pretrained = _pretrained(recipe, start)
+    if recipe.model.has_tokeniser:
+        with hub.pinned(pretrained.revisions if pretrained else {}):
+            vocabulary: Vocabulary = Subwords(recipe.model.tokeniser(), data.tokens)
+    else:
+        texts = (caption for example in examples for caption in example.tokenised)
+        if start and settings.objective == "cross_entropy":
+            start = with_words(start, Vocabulary.build(texts, recipe.vocabulary).words)
+        vocabulary = (
+            Vocabulary(start.header.words, data.tokens)
+            if start
+            else Vocabulary.build(texts, recipe.vocabulary, data.tokens)
+        )
+    recipe, limit, decoding = _with_limits(recipe, caption_lengths(examples, vocabulary), start)
     member, made_from = _member(recipe, vocabulary, slots, maps), recipe_record(recipe, data, start)
     if start and slots.settings.has_trainable_stages:  # the decoder still reads the CNN's last map
         member = member.model_copy(update={"shape": start.header.members[0].shape})
+    if pretrained:
+        member = member.model_copy(update={"weights": member.weights | {"model": pretrained}})
+        made_from["pretrained"] = pretrained.digest
     if word_vectors:
         made_from["word_vectors"] = file_digest(word_vectors)
     stores, code = [slots] if maps is None else [slots, maps], store.code if store else {}
@@ -140,6 +152,14 @@ def train(
     remove_checkpoint(checkpoint)
 
 
+def _pretrained(recipe: Recipe, parent: ModelFile | None) -> Weights | None:
+    """The family's own networks. A model that goes on from another keeps that one's."""
+    if not recipe.model.networks:
+        return None
+    with as_trained(parent.header.members[0]) if parent else nullcontext():
+        return identify_networks(recipe.model.networks)
+
+
 def _feed(
     source: FeatureSource,
     examples: list[Example],
@@ -160,10 +180,10 @@ def _feed(
 
 
 def _with_limits(
-    recipe: Recipe, examples: list[Example], parent: ModelFile | None
+    recipe: Recipe, lengths: list[int], parent: ModelFile | None
 ) -> tuple[Recipe, int, DecodingSettings]:
     """The recipe without `auto` lengths, its limit, and the decoding that `auto` will stand for."""
-    lengths, settings = caption_lengths(examples), recipe.training
+    settings = recipe.training
     given = None if settings.max_length == "auto" else settings.max_length
     limit, decoded = fitted_limits(lengths, given)
     if parent is not None and settings.objective == "self_critical":

@@ -118,9 +118,8 @@ class TrainingSet(Dataset[Batch]):
         captions = (caption.split() for example in examples for caption in example.tokenised)
         for row, words in zip(self.targets, captions, strict=True):
             # A caption that is cut short gets no END: it would teach stopping in mid-sentence.
-            ids = vocabulary.encode(words[:max_length])
-            if len(words) <= max_length:
-                ids.append(END)
+            ids = vocabulary.encode(words)
+            ids = [*ids, END] if len(ids) <= max_length else ids[:max_length]
             row[: len(ids)] = ids
 
     def __len__(self) -> int:

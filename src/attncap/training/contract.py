@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from attncap.config.models import DecoderSettings, Shape
 from attncap.config.training import DecodingSettings, TrainingSettings
-from attncap.data.vocabulary import END, PAD, START
+from attncap.data.vocabulary import END, FIRST_WORD, PAD, START
 from attncap.inference.search import beam_search
 from attncap.models.building import build_model
 from attncap.models.decoder import Decoder, Features
@@ -26,7 +26,10 @@ BEAM = DecodingSettings(beam=3, max_length=8)
 def example(settings: DecoderSettings, seed: int = 0) -> tuple[Decoder, Features]:
     """A new model in float64, so that rounding hides no fault, and two images for it."""
     grid = (2, 3) if settings.needs_grid else None
-    model = build_model(settings, Shape(vocabulary=12, width=10, grid=grid, saliency_width=8), seed)
+    size = FIRST_WORD + len(settings.tokeniser().pieces) if settings.has_tokeniser else 12
+    model = build_model(
+        settings, Shape(vocabulary=size, width=10, grid=grid, saliency_width=8), seed
+    )
     random = torch.Generator().manual_seed(0)
     values, maps, corners = (
         torch.rand(2, *size, generator=random).double() for size in [(6, 10), (1, 8), (6, 2)]
@@ -48,6 +51,10 @@ def a_sequence_equals_its_steps(settings: DecoderSettings) -> None:
 
 def attention_sums_to_one(settings: DecoderSettings) -> None:
     output = teacher_force(*example(settings), CAPTIONS)
+    if (output.attention is not None) != settings.attends:
+        raise AssertionError("a family gives attention, or its settings say `attends = False`")
+    if output.attention is None:
+        return
     assert_close(output.attention.shape, (len(CAPTIONS.targets), 6))
     total = output.attention.sum(1) + sum(output.extras.values())
     assert_close(total, torch.ones_like(total))
@@ -68,7 +75,8 @@ def padded_regions_change_nothing(settings: DecoderSettings) -> None:
     six = replace(six, values=six.values.masked_fill(~mask[:, :, None], torch.nan), mask=mask)
     expected, found = (teacher_force(model, features, CAPTIONS) for features in (three, six))
     assert_close(found.logits, expected.logits)
-    assert_close(found.attention, torch.nn.functional.pad(expected.attention, (0, 3)))
+    if expected.attention is not None:
+        assert_close(found.attention, torch.nn.functional.pad(expected.attention, (0, 3)))
     likelihood = torch.zeros(len(CAPTIONS.targets))
     assert_close(*(model.penalties(out, CAPTIONS.tokens, likelihood) for out in (found, expected)))
 

@@ -13,6 +13,7 @@ import torch
 from attncap.errors import ConfigError, TrainingError
 from attncap.models.decoder import Decoder
 from attncap.models.ops import Tensors
+from attncap.models.pretrained import frozen_parameters
 from attncap.training.batches import TrainingSet, epoch_order, load_batches
 from attncap.training.checkpoint import resume, save_checkpoint
 from attncap.training.distributed import ProcessGroup
@@ -57,7 +58,7 @@ class Trainer:
         self.model, self.settings = objective.model, objective.settings
         self.data, self.validate, self.job, self.group = data, validate, job, job.group
         self.updater = _updater(objective, job)
-        self.batches = math.ceil(len(data) / self.settings.batch_images)
+        self.batches = self.settings.epoch_batches(len(data))
         self.batches = min(self.batches, job.batches or self.batches)
         self.average = Average(self.model, self.settings.average_epochs * self.batches)
         self.progress, self.best = resume(job.checkpoint, self.updater, self.average.model)
@@ -83,8 +84,10 @@ class Trainer:
                 self._train_epoch()
                 self._finish_epoch()
         self.model.load_state_dict(self.best)
+        frozen = frozen_parameters(self.model)
         return {
             "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
+            **({"frozen_parameters": frozen} if frozen else {}),
             "seconds": round(sum(record["seconds"] for record in progress.epochs), 2),
             "device": describe(self.group.device),
             "processes": self.group.size,

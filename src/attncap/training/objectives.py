@@ -1,18 +1,25 @@
 """What training minimises. Losses are summed over a caption's tokens and averaged over captions."""
 
 from collections.abc import Callable, Sequence
+from itertools import count
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from attncap.config.training import TrainingSettings
 from attncap.data.dataset import Example
-from attncap.data.vocabulary import END, FIRST_WORD, PAD, Vocabulary
+from attncap.data.tokeniser import training_tokens
+from attncap.data.vocabulary import END, FIRST_WORD, PAD, Subwords, Vocabulary
+from attncap.data.writing import written
 from attncap.inference.search import sample
 from attncap.metrics.cider import CiderReward
 from attncap.models.decoder import Decoder, Features, Memory, Output
 from attncap.models.ops import Tensors, token_losses
 from attncap.training.batches import Batch, Captions
+
+# From the images' numbers [N], their captions' ids [N, T] and lengths [N].
+Reward = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
 class Objective(nn.Module):
@@ -63,7 +70,7 @@ class SelfCritical(Objective):
     Dropout is off, so that the captions are scored by the very policy that drew them.
     """
 
-    def __init__(self, model: Decoder, settings: TrainingSettings, reward: CiderReward) -> None:
+    def __init__(self, model: Decoder, settings: TrainingSettings, reward: Reward) -> None:
         super().__init__(model, settings)
         self.reward = reward
 
@@ -100,11 +107,25 @@ class SelfCritical(Objective):
         return {"loss": loss, "reward": inputs["reward"].sum().to(loss)}
 
 
-def training_reward(examples: Sequence[Example], vocabulary: Vocabulary) -> CiderReward:
+def training_reward(examples: Sequence[Example], vocabulary: Vocabulary) -> Reward:
     """END counts as a word. Rare words get ids of their own, or they would all match each other."""
     ids = {word: index for index, word in enumerate(vocabulary.words, FIRST_WORD)}
+    new_ids = count(len(vocabulary))
 
     def encode(caption: str) -> list[int]:
-        return [*(ids.setdefault(word, FIRST_WORD + len(ids)) for word in caption.split()), END]
+        return [ids.get(word) or ids.setdefault(word, next(new_ids)) for word in caption.split()]
 
-    return CiderReward([[encode(caption) for caption in e.tokenised] for e in examples])
+    reward = CiderReward([[[*encode(text), END] for text in e.tokenised] for e in examples])
+    if not isinstance(vocabulary, Subwords):
+        return reward
+
+    def in_words(row: list[int]) -> Tensor:
+        text = written(vocabulary.decode(row), vocabulary.tokens)
+        words = encode(training_tokens(text, vocabulary.tokens))
+        return torch.tensor([*words, END] if END in row else words, dtype=torch.long)
+
+    def by_word(images: np.ndarray, tokens: np.ndarray, _: np.ndarray) -> np.ndarray:
+        rows = nn.utils.rnn.pad_sequence(list(map(in_words, tokens.tolist())), batch_first=True)
+        return reward(images, rows.numpy(), (rows != PAD).sum(1).numpy())
+
+    return by_word

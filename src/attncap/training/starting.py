@@ -25,7 +25,7 @@ def new_model(
     if member.features.has_trainable_stages or recipe.fine_tuning:
         raise InputError("fine-tuning a CNN goes on from a trained parent, but none was given")
     model = build_model(recipe.model, member.shape, seed)
-    if recipe.training.unigram_bias:
+    if recipe.training.unigram_bias and not recipe.model.has_tokeniser:
         smoothing = recipe.training.label_smoothing
         start_at_frequencies(model, recipe.model, member.shape, counts, smoothing)
     if word_vectors:

@@ -228,7 +228,7 @@ def touch(job: Job) -> None:
 
 def _photos_of(job: Job) -> States:
     """Those that `prepare` would have noted, or no later change to one would be seen."""
-    if job.rule != "prepare":
+    if not job.rule.startswith("prepare"):
         return {}
     data = Dataset.load(job.writes[0])
     return _states([data.image_path(example) for example in data.examples])

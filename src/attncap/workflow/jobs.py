@@ -10,18 +10,19 @@ from pydantic_core import to_jsonable_python
 
 from attncap.cache.code import Code
 from attncap.config.data import SourceName, resolve_source
+from attncap.config.metrics import resolve_metrics
 from attncap.config.registry import PACKAGE
 from attncap.config.start import UNTOUCHED
 from attncap.config.sweeps import as_resolved
-from attncap.config.variants import Outside
+from attncap.config.variants import Outside, ZeroShot
 from attncap.metrics.java import find_java
 from attncap.report import outputs
 from attncap.workflow.job import Files, Job, Options, Record
-from attncap.workflow.layout import Run, RunWildcards
+from attncap.workflow.layout import Run, RunWildcards, test_set_of
 from attncap.workflow.plan import Plan
 
 # These depend on `evaluate_on`, and so have a job for each of its values.
-_BY_SPLIT = ("decode", "take_predictions", "score")
+_BY_SPLIT = ("decode", "caption_zero_shot", "take_predictions", "score")
 
 
 class Jobs:
@@ -71,8 +72,28 @@ class Jobs:
             users_files={
                 "captions": captions,
                 "only": dataset.only and dataset.only.expanduser(),
-                "start": self.plan.trained(UNTOUCHED).file if self.config.start else None,
+                "start": self._start,
             },
+        )
+
+    def prepare_test_set(self, wildcards: Any) -> Job:
+        name = wildcards.test_set
+        dataset, location = self.config.test_on[name], self.plan.locate(name)
+        return self._job(
+            "prepare_test_set",
+            "data.prepare_test_set",
+            {
+                "settings": dataset.model_dump(exclude_defaults=True),
+                "images": location.images.absolute(),
+            },
+            {"sources": self.plan.data_sources(wildcards), "trained_on": self.paths.dataset},
+            {"output": self.paths.on(name).dataset},
+            users_files={
+                "captions": location.captions,
+                "only": dataset.only and dataset.only.expanduser(),
+                "start": self._start,
+            },
+            test_set=name,
         )
 
     def fetch_networks(self, wildcards: Any) -> Job:
@@ -87,14 +108,16 @@ class Jobs:
     def extract(self, wildcards: Any) -> Job:
         """Also that of the rule `pool`."""
         name, shard, parts = wildcards.features, int(wildcards.shard), self.plan.parts_of(wildcards)
-        features = self.plan.experiment.features[name]
+        features, test_set = self.plan.experiment.features[name], test_set_of(wildcards)
+        paths = self.paths.on(test_set)
         return self._job(
             "pool" if parts else "extract",
             "features.extract",
-            {"settings": features, "shard": shard, "shards": self.plan.compute.shards},
-            {"dataset": self.paths.dataset, "networks": self.paths.networks(name), "parts": parts},
-            {"output": self.paths.shard(name, shard)},
+            {"settings": features, "shard": shard, "shards": self.plan.shard_count(test_set)},
+            {"dataset": paths.dataset, "networks": self.paths.networks(name), "parts": parts},
+            {"output": paths.shard(name, shard)},
             self._extractor_files(name),
+            test_set=test_set,
             features=name,
             shard=shard,
         )
@@ -109,6 +132,18 @@ class Jobs:
             {"output": self.paths.word_vectors(name)},
             users_files={"file": trained.word_vectors.file if trained.word_vectors else None},
             variant=name,
+        )
+
+    def fetch_pretrained(self, wildcards: Any) -> Job:
+        name = wildcards.variant
+        if isinstance(variant := self.plan.experiment.variants[name], ZeroShot):
+            settings: dict[str, Any] = {"zero_shot": variant.settings}
+        else:
+            settings = {"model": self.plan.trained(name).recipe.model}
+        written: Files = {"output": self.paths.pretrained(name)}
+        code = self._model_files(name)
+        return self._job(
+            "fetch_pretrained", "pretrained.fetch", settings, {}, written, code, variant=name
         )
 
     def take_start(self, wildcards: Any) -> Job:
@@ -149,13 +184,14 @@ class Jobs:
         )
 
     def decode(self, wildcards: RunWildcards) -> Job:
-        run, paths, entities = Run.of(wildcards), self.paths, self.config.entities
-        features = self.plan.all_features_of(run)
+        run, test_set = Run.of(wildcards), test_set_of(wildcards)
+        paths, entities = self.paths.on(test_set), None if test_set else self.config.entities
+        features = self.plan.all_features_of(wildcards)
         return self._job(
             self._rule("decode", run),
             "decode.decode",
             {"split": self._split(run)},
-            {"model": paths.model(run), "dataset": paths.dataset, "features": features},
+            {"model": self.paths.model(run), "dataset": paths.dataset, "features": features},
             {
                 "captions": paths.captions(run),
                 "run": paths.decoded(run),
@@ -163,6 +199,20 @@ class Jobs:
             },
             self._model_files(run.variant),
             {"entities": entities and entities.expanduser()},
+            test_set=test_set,
+            **vars(run),
+        )
+
+    def caption_zero_shot(self, wildcards: RunWildcards) -> Job:
+        run = Run.of(wildcards)
+        variant = self.plan.experiment.variants[run.variant]
+        assert isinstance(variant, ZeroShot)
+        return self._job(
+            "caption_zero_shot",
+            "pretrained.caption",
+            {"settings": variant.settings, "split": self._split(run)},
+            {"dataset": self.paths.dataset, "pretrained": self.paths.pretrained(run.variant)},
+            {"captions": self.paths.captions(run), "run": self.paths.decoded(run)},
             **vars(run),
         )
 
@@ -186,7 +236,8 @@ class Jobs:
         return self._job("fetch_metrics", "score.fetch", settings, {}, written)
 
     def score(self, wildcards: RunWildcards) -> Job:
-        run, paths = Run.of(wildcards), self.paths
+        run, test_set = Run.of(wildcards), test_set_of(wildcards)
+        paths = self.paths.on(test_set)
         variant = self.plan.resolve_sweeps(run.variant).variants[run.variant]
         job = self._job(
             self._rule("score", run),
@@ -195,17 +246,18 @@ class Jobs:
                 **vars(run),
                 "split": self._split(run),
                 "scorer": self.config.scorer,
-                "metrics": self.metrics,
+                "metrics": resolve_metrics() if test_set else self.metrics,
                 "follows": getattr(variant, "parent", None),
             },
             {
                 "dataset": paths.dataset,
                 "captions": paths.captions(run),
                 "run": paths.decoded(run),
-                "networks": self.plan.metric_networks,
+                "networks": [] if test_set else self.plan.metric_networks,
             },
             {"output": paths.scores(run)},
             self._metric_files(),
+            test_set=test_set,
             **vars(run),
         )
         if self.config.scorer != "auto":
@@ -309,6 +361,7 @@ class Jobs:
         outputs: Files,
         code: Iterable[Path] = (),
         users_files: Files | None = None,
+        test_set: str | None = None,
         **wildcards: Any,
     ) -> Job:
         """`code` are the files of the families, sources and metrics that the stage will use."""
@@ -322,6 +375,7 @@ class Jobs:
 
         is_by_split = rule in _BY_SPLIT or stage.startswith("report.")
         folder = self.paths.work / "jobs" / (self.paths.split_dir if is_by_split else "")
+        folder /= f"test_on/{test_set}" if test_set else ""
         name = ".".join(f"seed{v}" if key == "seed" else str(v) for key, v in wildcards.items())
         return Job(
             rule=rule,
@@ -342,6 +396,10 @@ class Jobs:
                 known_features=config.known_features,
             ),
         )
+
+    @property
+    def _start(self) -> Path | None:
+        return self.plan.trained(UNTOUCHED).file if self.config.start else None
 
     def _rule(self, name: str, run: Run) -> str:
         return f"{name}_point" if run.variant in self.plan.points else name

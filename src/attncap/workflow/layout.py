@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -35,6 +35,11 @@ class Run:
         return f"{self.variant}.seed{self.seed}"
 
 
+def test_set_of(wildcards: object) -> str | None:
+    """None for the experiment's own data."""
+    return getattr(wildcards, "test_set", None)
+
+
 @dataclass(frozen=True)
 class Layout:
     work: Path  # the experiment's own folders
@@ -44,6 +49,13 @@ class Layout:
     store: Path
     split_dir: str  # tuning on validation keeps its files apart
     points: Collection[str]  # of sweeps; they leave nothing among the results
+
+    def on(self, test_set: str | None) -> "Layout":
+        """Where a further test set's data, features, captions and scores lie."""
+        if not test_set:
+            return self
+        work, results = (folder / "test_on" / test_set for folder in (self.work, self.results))
+        return replace(self, work=work, results=results)
 
     @property
     def scenes(self) -> Path:
@@ -69,6 +81,9 @@ class Layout:
 
     def word_vectors(self, variant: str) -> Path:
         return self.work / "word_vectors" / f"{variant}.safetensors"
+
+    def pretrained(self, variant: str) -> Path:
+        return self.work / "pretrained" / f"{variant}.json"
 
     def start(self, variant: str) -> Path:
         return self.work / "start" / f"{variant}.safetensors"

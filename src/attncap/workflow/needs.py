@@ -48,7 +48,7 @@ def estimate(experiment: Experiment, costs: Sequence[Costs]) -> list[tuple[Costs
             variant = job.wildcards["variant"]
             name, jobs = f"train {variant}", trainings[variant] or 1
             settings = experiment.trained(variant).recipe.training
-            batches = math.ceil(images["train"] / settings.batch_images)
+            batches = settings.epoch_batches(images["train"])
             epochs = max(settings.epochs, math.ceil(settings.min_steps / batches))
             validation = job.pace("image") * images["val"] / settings.processes
             seconds += epochs * (batches * job.pace("batch") + validation)

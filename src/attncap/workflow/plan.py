@@ -10,11 +10,12 @@ from typing import Any
 from attncap.config.checking import merge
 from attncap.config.experiment import Experiment, load_experiment
 from attncap.config.files import read_config, workflow_folder
-from attncap.config.variants import Outside, Trained
+from attncap.config.models import DecoderSettings
+from attncap.config.variants import Outside, Trained, ZeroShot
 from attncap.data.location import Location, locate
 from attncap.errors import ConfigError
 from attncap.report import outputs
-from attncap.workflow.layout import Layout, Run, RunWildcards, spellable_folders
+from attncap.workflow.layout import Layout, Run, RunWildcards, spellable_folders, test_set_of
 from attncap.workflow.preflight import as_preflight
 
 MOST_THREADS = 8
@@ -46,6 +47,8 @@ class Plan:
 
         self.points = [p for sweep in self.experiment.sweeps.values() for p in sweep.points]
         self.outside = [name for name in variants if isinstance(variants[name], Outside)]
+        self.zero_shot = [name for name in variants if isinstance(variants[name], ZeroShot)]
+        self.predicted = [name for name in self.outside if name not in self.zero_shot]
         self.with_models = [name for name in variants if name not in self.points + self.outside]
         self.pooled = [name for name in self.experiment.features if self.experiment.parts_of(name)]
         self.extracted = [name for name in self.experiment.features if name not in self.pooled]
@@ -59,6 +62,8 @@ class Plan:
             points=self.points,
         )
         self.is_scenes = self.config.dataset.name == "scenes"
+        is_final = self.config.evaluate_on == "test" and not self.config.preflight
+        self.test_sets = list(self.config.test_on) if is_final else []
         if self.config.tables_only:
             self.runs = self._runs_on_disk()
         else:
@@ -120,27 +125,50 @@ class Plan:
                 raise ConfigError(f"{setting}: {path}: no such file or folder")
         if not self.is_scenes:
             self.locate()
+        for test_set in self.config.test_on:
+            self.locate(test_set)
+            for name in (s for v in self.config.run for s in experiment.feature_sets(v)):
+                if experiment.features[name].reads_files:
+                    raise ConfigError(
+                        f"test_on.{test_set}: the features '{name}' come from files, so attncap "
+                        "cannot make them for other photos"
+                    )
 
-    def locate(self) -> Location:
-        return locate(self.config.dataset, self.on_disk(self.paths.downloads), check=True)
+    def locate(self, test_set: str | None = None) -> Location:
+        settings = self.config.test_on[test_set] if test_set else self.config.dataset
+        try:
+            return locate(settings, self.on_disk(self.paths.downloads), check=True)
+        except ConfigError as error:
+            if not test_set:
+                raise
+            cause = str(error).replace("dataset.", f"test_on.{test_set}.")
+            raise ConfigError(
+                cause if test_set in cause else f"test_on.{test_set}: {cause}"
+            ) from None
 
     def points_of(self, sweep: str) -> list[str]:
         return list(self.experiment.sweeps[sweep].points)
 
     # What jobs read
 
-    def data_sources(self, _: object = None) -> list[Path]:
-        if self.is_scenes:
+    def data_sources(self, wildcards: object = None) -> list[Path]:
+        if not (test_set := test_set_of(wildcards)) and self.is_scenes:
             return [self.paths.scenes]
-        return [self.paths.downloads / source for source in self.locate().sources]
+        return [self.paths.downloads / source for source in self.locate(test_set).sources]
 
-    def shards(self, *feature_sets: str | None) -> list[Path]:
-        names = filter(None, feature_sets)
-        return [self.paths.shard(name, n) for name in names for n in range(self.compute.shards)]
+    def shard_count(self, test_set: str | None) -> int:
+        return 1 if test_set else self.compute.shards
+
+    def shards(self, *feature_sets: str | None, test_set: str | None = None) -> list[Path]:
+        paths, numbers = self.paths.on(test_set), range(self.shard_count(test_set))
+        return [paths.shard(name, n) for name in filter(None, feature_sets) for n in numbers]
 
     def parts_of(self, wildcards: Any) -> list[Path]:
-        names = self.experiment.parts_of(wildcards.features)
-        return [self.paths.shard(name, wildcards.shard) for name in names]
+        names, paths = (
+            self.experiment.parts_of(wildcards.features),
+            self.paths.on(test_set_of(wildcards)),
+        )
+        return [paths.shard(name, wildcards.shard) for name in names]
 
     def features_of(self, wildcards: RunWildcards) -> list[Path]:
         return self.shards(self.trained(wildcards.variant).features)
@@ -150,7 +178,12 @@ class Plan:
 
     def all_features_of(self, wildcards: RunWildcards) -> list[Path]:
         """An ensemble reads those of all its members."""
-        return self.shards(*self.resolve_sweeps(wildcards.variant).feature_sets(wildcards.variant))
+        names = self.resolve_sweeps(wildcards.variant).feature_sets(wildcards.variant)
+        return self.shards(*names, test_set=test_set_of(wildcards))
+
+    def pretrained_of(self, wildcards: RunWildcards) -> list[Path]:
+        members = self.resolve_sweeps(wildcards.variant).members(wildcards.variant)
+        return [self.paths.pretrained(m) for m in members if self.trained(m).recipe.model.networks]
 
     def word_vectors_of(self, wildcards: RunWildcards) -> list[Path]:
         has_them = self.trained(wildcards.variant).word_vectors
@@ -214,7 +247,8 @@ class Plan:
 
     @property
     def attention(self) -> list[Path]:
-        return [self.paths.attention(run) for run in self.runs if run.variant not in self.outside]
+        runs = (run for run in self.runs if run.variant not in self.outside)
+        return [self.paths.attention(run) for run in runs if self._attends(run.variant)]
 
     @property
     def captions(self) -> list[Path]:
@@ -223,6 +257,13 @@ class Plan:
     @property
     def scores(self) -> list[Path]:
         return list(map(self.paths.scores, self.runs))
+
+    @property
+    def transfer_scores(self) -> list[Path]:
+        """Of the runs with a model, on each further test set."""
+        runs = [run for run in self.runs if run.variant not in self.outside]
+        paths = [self.paths.on(test_set).scores(run) for test_set in self.test_sets for run in runs]
+        return [p for p in paths if self.on_disk(p).exists()] if self.config.tables_only else paths
 
     @cached_property
     def swept(self) -> list[str]:
@@ -277,13 +318,20 @@ class Plan:
         return any(map(self._has_sentinel, with_models)), self.is_scenes
 
     def _has_sentinel(self, variant: str) -> bool:
+        return all(getattr(model, "sentinel", False) for model in self._shown_models(variant))
+
+    def _attends(self, variant: str) -> bool:
+        is_known = variant in self.experiment.variants  # tables may be of another config's results
+        return not is_known or all(model.attends for model in self._shown_models(variant))
+
+    def _shown_models(self, variant: str) -> list[DecoderSettings]:
         """Whichever point of a sweep wins. An ensemble shows its first member's attention."""
         experiment = self.experiment
         points = (
             point for sweep in experiment.waits_for[variant] for point in self.points_of(sweep)
         )
-        firsts = (experiment.trained(experiment.members(name)[0]) for name in [variant, *points])
-        return all(getattr(first.recipe.model, "sentinel", False) for first in firsts)
+        firsts = (experiment.members(name)[0] for name in [variant, *points])
+        return [experiment.trained(first).recipe.model for first in firsts]
 
     def _under(self, folder: str, names: Iterable[str]) -> list[Path]:
         return [self.paths.results / folder / name for name in names]

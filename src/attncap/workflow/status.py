@@ -9,7 +9,12 @@ from attncap.models.file import read_record
 from attncap.util.heartbeat import listen
 
 WORKFLOW_FILE = "workflow.status"
-_RUNNING = {"package": "decoding", "decode": "decoding", "score": "scoring"}
+_RUNNING = {
+    "package": "decoding",
+    "decode": "decoding",
+    "caption_zero_shot": "decoding",
+    "score": "scoring",
+}
 
 
 @dataclass(frozen=True)
