@@ -7,10 +7,11 @@ import sys
 import pytest
 import torch
 import toy
-from running import run
+from running import run, write_settings
 from shared_data import ROOT
-from small_project import Project, plain_job
+from small_project import SCORES, Project, plain_job
 from snakemake.cli import parse_args
+from warm_python import warm_python
 
 from attncap.metrics.java import find_java
 from attncap.stages.__main__ import main
@@ -129,6 +130,19 @@ def test_a_cluster_job_without_the_gpu_that_it_asked_for_fails_once(tmp_path, mo
     assert "this job reserved a GPU, but" in (logs / "extract" / "colours.0.log").read_text()
     assert "with device cpu" in (logs / "prepare.log").read_text()
     assert "Trying to restart" not in project.output
+
+
+@pytest.mark.workflow
+def test_a_cluster_job_asks_for_its_threads_whatever_the_submitting_host_has(tmp_path):
+    project = Project(tmp_path, photos=10)
+    project.run(target="work/custom/features/colours/0.h5")
+    project.change(compute={"threads": None})
+    submit = "sh -c 'echo {rule} {threads} >> asked; false'"
+    command = [warm_python(), "-m", "snakemake", "-s", ROOT / "Snakefile", SCORES, "-j1"]
+    command += ["--executor", "cluster-generic", "--cluster-generic-submit-cmd", submit]
+    command += ["--seconds-between-status-checks", "1"]
+    run([*command, "--configfile", write_settings(tmp_path, project.settings)], tmp_path, False)
+    assert (tmp_path / "asked").read_text() == "train 8\n"
 
 
 @pytest.mark.parametrize(("device", "cause"), [("auto", "reserved a GPU"), ("cpu", "none.json")])

@@ -15,7 +15,7 @@ def test_braces_and_a_tilde_in_any_path_or_note(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     (photos := tmp_path / "photos {final}").mkdir()
     for number in range(10):
-        Image.new("RGB", (8, 8)).save(photos / f"{number}.png")
+        Image.new("L", (8, 8), number).save(photos / f"{number}.png")
     (tmp_path / "<my> {2}.csv").write_text("".join(f"{n}.png,a black wall\n" for n in range(10)))
     for name in ("{a}.tsv", "b.tsv"):
         (tmp_path / name).touch()

@@ -15,7 +15,7 @@ KEEP = "--config", "keep_models=true"
 
 
 def weights(path):
-    return {name: value.tobytes() for name, value in load_file(path).items()}
+    return {name: value.tobytes() for name, value in load_file(path).items() if name != "photos"}
 
 
 @pytest.fixture

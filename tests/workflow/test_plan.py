@@ -129,4 +129,4 @@ def test_a_download_is_made_again_only_for_another_checksum():
 
 @pytest.mark.parametrize(("cores", "threads"), [(2, 1), (12, 4), (64, 8), (None, 8)])
 def test_the_models_share_the_cores(cores, threads):
-    assert Plan(SETTINGS, cores=cores).model_threads == threads
+    assert Plan(SETTINGS, cores=lambda: cores).model_threads() == threads

@@ -51,7 +51,7 @@ rule train:
     priority: 1
     conda:
         JAVA
-    threads: lambda wildcards: plan.model_threads * plan.processes(wildcards)
+    threads: lambda wildcards: plan.model_threads() * plan.processes(wildcards)
     resources:
         mem_mb=lambda wildcards: plan.memory_mb * plan.processes(wildcards),
         runtime=max(1, round(60 * plan.compute.training_hours)),

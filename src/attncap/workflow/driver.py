@@ -28,7 +28,11 @@ _planned: dict[Path, Planned] = {}
 def make_plan(workflow: Any, config: dict[str, Any], checkpoints: Any) -> Plan:
     """Call this as the Snakefile is read."""
     prefixed = workflow.modifier.path_modifier.replace_prefix
-    on_cluster = bool(workflow.non_local_exec or workflow.remote_exec)
+
+    def cores() -> int | None:
+        """Asked only as jobs are planned: the executor is chosen after the Snakefile is read."""
+        on_cluster = workflow.non_local_exec or workflow.remote_exec
+        return None if on_cluster else workflow.resource_settings.cores or 1
 
     def await_sweep(name: str) -> None:
         if workflow.is_main_process:  # a cluster job comes after it
@@ -40,13 +44,12 @@ def make_plan(workflow: Any, config: dict[str, Any], checkpoints: Any) -> Plan:
             find_plugins(values, workflow.configfiles),
             lambda path: Path(prefixed(str(path))),
             await_sweep,
-            # A cluster job must count as the host that submitted it did.
-            None if on_cluster else workflow.resource_settings.cores or 1,
+            cores,
         )
     except AttncapError as error:
         raise WorkflowError(f"The config cannot be used:\n{error}") from None
     if workflow.is_main_process:
-        patch_snakemake(on_cluster)
+        patch_snakemake()
         watcher = Watcher(workflow, plan, _planned)
         if not any(getattr(other, "work", None) == watcher.work for other in logger.handlers):
             logger.addHandler(watcher)

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import snakemake.api  # noqa: F401 (snakemake.dag cannot be the first of its modules to be imported)
 from snakemake.dag import DAG
 from snakemake.jobs import Job
 from snakemake.persistence import ParamsChange
@@ -33,17 +34,14 @@ _Query = Callable[[str, Any], Awaitable[tuple[dict[str, str] | None, float | Non
 
 
 @cache
-def patch_snakemake(on_cluster: bool = True) -> None:
+def patch_snakemake() -> None:
     _go_on_after_a_kill(FilePersistence, DAG)
     setattr(JobScheduler, "exit_gracefully", _stop)  # noqa: B010
     if launcher := os.environ.pop(LAUNCHER, None):
         threading.Thread(target=_end_with, args=[int(launcher)], daemon=True).start()
     setattr(Job, "restart_times", property(_retries))  # noqa: B010
     setattr(ParamsChange, "__iter__", _changed_outputs)  # noqa: B010
-    if not on_cluster:
-        return
-    # The generic profile's scripts need this Python, whether or not its environment was activated.
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    _with_this_python(RemoteExecutor)
     _cancel_every_job(RemoteExecutor)
     slurm: Any = sys.modules.get("snakemake_executor_plugin_slurm")
     if hasattr(slurm, "query_job_status"):
@@ -108,6 +106,19 @@ def _retries(job: Any) -> int:
 def _changed_outputs(change: Any) -> Iterator[str]:
     """`--list-changes params` would list the outputs of unchanged jobs too."""
     return iter(change.files if change else ())
+
+
+def _with_this_python(executors: Any) -> None:
+    """The generic profile's scripts need it, whether or not its environment was activated."""
+    start = executors.__init__
+
+    def start_with_path(*arguments: Any, **options: Any) -> None:
+        os.environ["PATH"] = os.pathsep.join(
+            [str(Path(sys.executable).parent), *os.get_exec_path()]
+        )
+        start(*arguments, **options)
+
+    executors.__init__ = start_with_path
 
 
 def _cancel_every_job(executors: Any) -> None:

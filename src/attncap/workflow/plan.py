@@ -28,14 +28,13 @@ class Plan:
         config: Mapping[str, Any],
         on_disk: Callable[[Path], Path] = Path,
         await_sweep: Callable[[str], object] = str,
-        cores: int | None = 1,
+        cores: Callable[[], int | None] = lambda: 1,
     ) -> None:
         """`config` is laid over config.yaml. `on_disk` adds a module's prefix to a rule's path.
 
-        `await_sweep` raises until a sweep has ended. `cores` is None for a cluster's jobs.
+        `await_sweep` raises until a sweep has ended. `cores` gives None for a cluster's jobs.
         """
         self.on_disk, self._await_sweep, self._cores = on_disk, await_sweep, cores
-        self.on_cluster = cores is None
         self._values = merge(read_config(workflow_folder() / "config.yaml"), config)
         self._values |= spellable_folders(self._values)
         self._experiments: dict[Any, Experiment] = {}
@@ -183,6 +182,10 @@ class Plan:
     # What jobs ask of a scheduler
 
     @property
+    def on_cluster(self) -> bool:
+        return self._cores() is None
+
+    @property
     def gpus(self) -> int:
         return 0 if self.compute.device == "cpu" else 1
 
@@ -190,13 +193,12 @@ class Plan:
     def memory_mb(self) -> int:
         return round(1000 * self.compute.memory_gb)
 
-    @property
-    def model_threads(self) -> int:
+    def model_threads(self, _: object = None) -> int:
         """Unless set, the cores are shared between the models: one thread each wastes the least."""
         runs = len(self.full_experiment.runs) + sum(
             len(self.points_of(sweep)) for sweep in self.swept
         )
-        share = MOST_THREADS if self._cores is None else self._cores // runs
+        share = MOST_THREADS if (cores := self._cores()) is None else cores // runs
         return self.compute.threads or max(1, min(MOST_THREADS, share))
 
     def processes(self, wildcards: RunWildcards) -> int:
