@@ -88,7 +88,8 @@ class Subwords(Vocabulary):
 
         by_character, starts = self.tokens.kind == "characters", [0]
         for place in range(1, len(ids)):
-            is_whole = by_character and not text(starts[-1], place).endswith("\ufffd")
+            # A character may take several pieces, and until its last it reads as U+FFFD.
+            is_whole = by_character and text(starts[-1], place)[-1:] not in " \ufffd"
             if ids[place] < FIRST_WORD or is_whole or text(place, place + 1)[:1].isspace():
                 starts.append(place)
         spans = []

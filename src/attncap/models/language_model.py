@@ -76,7 +76,7 @@ class Block(nn.Module):
         )
         attended = self.dropout(attended)
         inner = self.dropout(self.W_1(torch.cat([h, attended.to(h.dtype)], 1)).relu())
-        rms = x.square().mean(1, keepdim=True).sqrt()
+        rms = x.norm(dim=1, keepdim=True) / x.shape[1] ** 0.5
         return x + rms * (self.W_o(attended) + self.W_2(inner)), alpha.mean(1)
 
 
