@@ -1,4 +1,4 @@
-"""Sampling, blocking of repeats and consensus, each against a plain transcription."""
+"""Sampling, consensus, and constraints on a caption, each against a plain transcription."""
 
 import itertools
 import math
@@ -9,11 +9,12 @@ import pytest
 import torch
 import toy
 
+from attncap.config.data import TokenSettings
 from attncap.config.models import Shape
 from attncap.config.training import DecodingSettings
-from attncap.data.vocabulary import END, FIRST_WORD
+from attncap.data.vocabulary import END, FIRST_WORD, Vocabulary
 from attncap.errors import ConfigError
-from attncap.inference.search import agreement, search
+from attncap.inference.search import agreement, prefix_ids, search
 
 SHAPE = Shape(vocabulary=FIRST_WORD + 3, width=10, grid=(2, 3), saliency_width=8)
 WORDS = list(range(FIRST_WORD, SHAPE.vocabulary))
@@ -30,9 +31,9 @@ def models():
     return made
 
 
-def decode(models, images=slice(None), n_best=1, **settings):
+def decode(models, images=slice(None), n_best=1, start=(), **settings):
     features = FEATURES.map(lambda tensor: tensor[images])
-    return search(models, [features] * len(models), DecodingSettings(**settings), n_best)
+    return search(models, [features] * len(models), DecodingSettings(**settings), n_best, start)
 
 
 def next_word(models, image, captions):
@@ -71,10 +72,73 @@ def test_blocking_finds_the_best_captions_without_a_repeat(models, n):
         assert [tuple(h.ids) for h in hypotheses] == sorted(scores, key=scores.get)[::-1][:8]
 
 
-def plain_distribution(p, so_far, temperature=1, top_k=99, top_p=1, no_repeat_ngram=99):
+A, B, C = WORDS
+
+
+@pytest.mark.parametrize("power", [0, 1])
+@pytest.mark.parametrize(
+    ("start", "least", "n"), [((), 3, 0), ((), 5, 2), ((C,), 1, 0), ((B, A), 4, 2), ((A, A), 1, 1)]
+)
+def test_a_prefix_and_a_least_length_give_the_best_captions_that_obey(
+    models, start, least, n, power
+):
+    def obeys(caption):
+        words = [word for word in caption if word != END]
+        # The prefix may repeat itself, but no later word may complete a repeat.
+        again = n and ngrams(words, n) - ngrams(start, n) - Counter(
+            set(ngrams(words, n)) - set(ngrams(start, n))
+        )
+        return (
+            caption[: len(start)] == start
+            and len(words) >= max(least, len(start) + 1)
+            and not again
+        )
+
+    allowed = list(filter(obeys, all_captions(5)))
+    settings = {"beam": 400, "max_length": 5, "length_normalisation": power, "n_best": 4}
+    found = decode(models, slice(3), start=start, min_length=least, no_repeat_ngram=n, **settings)
+    assert not all(obeys(tuple(h.ids)) for ranked in decode(models, **settings) for h in ranked)
+    for image, hypotheses in enumerate(found):
+        scores = {
+            c: sum(math.log(p[t][word]) for t, word in enumerate(c)) / len(c) ** power
+            for c, p in zip(allowed, next_word(models, image, allowed), strict=True)
+        }
+        best = sorted(scores, key=scores.get)[::-1][:4]
+        assert [tuple(h.ids) for h in hypotheses] == best
+        assert [h.score for h in hypotheses] == pytest.approx([scores[c] for c in best], abs=1e-4)
+
+
+@pytest.mark.parametrize("settings", [{}, {"temperature": 1}, {"top_p": 0.5, "consensus": 3}])
+def test_constraints_that_no_caption_meets_are_refused(models, settings):
+    found = decode(models, min_length=3, no_repeat_ngram=1, **settings)
+    assert all(sorted(best.ids) == [END, *WORDS] for (best,) in found)
+    with pytest.raises(ConfigError, match="too few words"):
+        decode(models, min_length=4, no_repeat_ngram=1, **settings)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "words", "text"),
+    [
+        ({}, ["a", "dog", "'s"], " A dog's, "),
+        ({"case_and_punctuation": True}, ["A", "dog", "￭,"], "A dog,"),
+        ({"kind": "characters"}, ["一", "只", "狗"], "一只狗"),
+    ],
+)
+def test_a_prefix_is_tokenised_as_the_training_captions_were(tokens, words, text):
+    assert (
+        prefix_ids(DecodingSettings(prefix=text), Vocabulary(words, TokenSettings(**tokens)))
+        == WORDS
+    )
+
+
+def plain_distribution(
+    p, so_far, temperature=1, top_k=99, top_p=1, no_repeat_ngram=99, start=(), min_length=1
+):
+    if len(so_far) < len(start):
+        return {start[len(so_far)]: 1}
     words = [
         w
-        for w in ([*WORDS, END] if so_far else WORDS)
+        for w in ([*WORDS, END] if len(so_far) >= max(min_length, len(start) + 1) else WORDS)
         if not repeats([*so_far, w], no_repeat_ngram)
     ]
     ranked = sorted(words, key=lambda word: -p[word])[:top_k]
@@ -94,6 +158,8 @@ def plain_distribution(p, so_far, temperature=1, top_k=99, top_p=1, no_repeat_ng
         {"top_k": 2},
         {"top_p": 0.6},
         {"temperature": 2, "top_k": 3, "top_p": 0.7, "no_repeat_ngram": 1},
+        {"temperature": 1, "min_length": 2},
+        {"top_k": 2, "start": (C,)},
     ],
     ids=str,
 )
@@ -198,7 +264,26 @@ def test_a_config_reaches_the_signature():
     ]
 
 
-@pytest.mark.parametrize("setting", [{"temperature": 0}, {"top_p": 90}, {"consensus": 10**6}])
+def test_constraints_are_stored_and_signed_only_when_they_are_used():
+    assert DecodingSettings(prefix="").model_dump_json() == (
+        '{"beam":3,"max_length":20,"length_normalisation":0.0,"no_repeat_ngram":0,'
+        '"temperature":null,"top_k":null,"top_p":null,"consensus":null,"seed":0}'
+    )
+    decoding = {"min_length": "4", "prefix": "a |\nb"}
+    used = toy.experiment({"variants": {"soft": {"decoding": decoding}}}).variants["soft"].decoding
+    assert DecodingSettings.model_validate_json(used.model_dump_json()) == used
+    assert used.signature().items() > {("min_length", "4"), ("prefix", "a %7C b")}
+
+
+def test_a_least_length_must_fit_an_automatic_limit():
+    with pytest.raises(ConfigError, match="min_length: 30 is more than max_length, which is 25"):
+        DecodingSettings(min_length=30, max_length="auto").fitted(25)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"temperature": 0}, {"top_p": 90}, {"consensus": 10**6}, {"min_length": 9, "max_length": 8}],
+)
 def test_an_impossible_setting_is_refused_by_name(setting):
     with pytest.raises(ConfigError, match=f"decoding.{next(iter(setting))}"):
         toy.experiment({"variants": {"soft": {"decoding": setting}}})

@@ -1,11 +1,21 @@
 """Settings of the vocabulary, of training and of decoding."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_serializer,
+)
 
 from attncap.config.base import Precision, Settings, Share
+from attncap.config.checking import checked
 from attncap.config.models import ModelSettings
 
 SAMPLING_KEYS = ("temperature", "top_k", "top_p", "consensus")
@@ -39,6 +49,8 @@ class FineTuningSettings(Settings):
 class DecodingSettings(Settings):
     beam: Annotated[int, Field(gt=0, le=1000)] = 3
     max_length: Length = DECODING_LENGTH
+    min_length: PositiveInt | None = None
+    prefix: str | None = None  # how every caption begins; both lengths count it
     length_normalisation: NonNegativeFloat = 0.0
     no_repeat_ngram: NonNegativeInt = 0
 
@@ -49,6 +61,18 @@ class DecodingSettings(Settings):
     consensus: Annotated[int, Field(ge=3, le=256)] | None = None  # draws to choose among
     seed: NonNegativeInt = 0
 
+    @field_validator("min_length")
+    @classmethod
+    def _within_max_length(cls, least: int | None, info: ValidationInfo) -> int | None:
+        if least and isinstance(most := info.data.get("max_length"), int) and least > most:
+            raise ValueError(f"{least} is more than max_length, which is {most}")
+        return least
+
+    @model_serializer(mode="wrap")
+    def _without_unused_constraints(self, dump: Any) -> dict[str, Any]:
+        """Stored models are found by a digest of their settings, which these must not change."""
+        return {k: v for k, v in dump(self).items() if v or k not in ("min_length", "prefix")}
+
     @property
     def samples(self) -> bool:
         return any(getattr(self, key) is not None for key in SAMPLING_KEYS)
@@ -57,8 +81,10 @@ class DecodingSettings(Settings):
         """The settings that decide the captions."""
         keys = ["length_normalisation", "max_length"]
         keys = [*SAMPLING_KEYS, "seed", keys[1]] if self.samples else ["beam", *keys]
-        keys += ["no_repeat_ngram"] if self.no_repeat_ngram else []
+        keys += [key for key in ("no_repeat_ngram", "min_length") if getattr(self, key)]
         values = {key: getattr(self, key) for key in keys if getattr(self, key) is not None}
+        if self.prefix:  # a signature is one line, with bars between its fields
+            values["prefix"] = " ".join(self.prefix.split()).replace("|", "%7C")
         return {key: f"{v:g}" if isinstance(v, float) else str(v) for key, v in values.items()}
 
     @property
@@ -67,7 +93,9 @@ class DecodingSettings(Settings):
 
     def fitted(self, length: int) -> Self:
         """With `length` in place of `auto`."""
-        return self.model_copy(update={"max_length": length}) if self.max_length == "auto" else self
+        if self.max_length != "auto":
+            return self
+        return checked(type(self), self.model_dump() | {"max_length": length}, "decoding")
 
 
 class TrainingSettings(Settings):

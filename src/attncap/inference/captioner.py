@@ -22,7 +22,7 @@ from attncap.data.vocabulary import Vocabulary
 from attncap.data.writing import pieces, written
 from attncap.errors import ConfigError, InputError
 from attncap.inference.decoding import images_at_once, trace_attention
-from attncap.inference.search import Hypothesis, search
+from attncap.inference.search import Hypothesis, prefix_ids, search
 from attncap.models.building import load_decoders
 from attncap.models.file import ModelFile
 from attncap.models.inputs import Extractors, FeatureSource
@@ -83,6 +83,12 @@ class Captioner:
         """How the workflow decoded this model, and how it decodes unless told otherwise."""
         return self._header.decoding
 
+    def settings(
+        self, beam: int | None = None, n_best: int = 1, **changes: Any
+    ) -> DecodingSettings:
+        """How `caption` decodes when given these arguments."""
+        return _settings(self.decoding, beam, n_best, changes)
+
     def __call__(self, photo: Photo | Iterable[Photo], **decoding: Any) -> Any:
         """A photo's best caption; a list of them for a list; for a folder, a dict by path."""
         photos = list(each_photo(photo)) if is_folder(photo) else photo
@@ -104,7 +110,8 @@ class Captioner:
         With `attention`, the best caption says where it looked; with "all", each one does.
         """
         n_best = checked(_Request, {"n_best": n_best}).n_best
-        settings = _settings(self.decoding, beam, n_best, decoding)
+        settings = self.settings(beam, n_best, **decoding)
+        prefix = prefix_ids(settings, self._vocabulary)
         rows = settings.consensus or (n_best if settings.samples else settings.beam)
         at_once = min(PHOTOS_AT_ONCE, images_at_once(self._device, rows))
         traced = n_best if attention == "all" else int(bool(attention))
@@ -112,16 +119,21 @@ class Captioner:
         images = (open_photo(photo, name.format(n)) for n, photo in enumerate(each_photo(photos)))
         results = []
         for batch in in_batches(images, at_once):
-            results += self._caption_batch(batch, settings, n_best, traced)
+            results += self._caption_batch(batch, settings, prefix, n_best, traced)
         return results
 
     def _caption_batch(
-        self, images: list[Image.Image], settings: DecodingSettings, n_best: int, traced: int
+        self,
+        images: list[Image.Image],
+        settings: DecodingSettings,
+        prefix: list[int],
+        n_best: int,
+        traced: int,
     ) -> list[list[Caption]]:
         stores = self._extractors(images)
         sources = [FeatureSource.of(member, stores) for member in self._header.members]
         inputs = [source.read(range(len(images))).to(self._device) for source in sources]
-        found = search(self._models, inputs, settings, n_best)
+        found = search(self._models, inputs, settings, n_best, prefix)
         results = [list(map(self._as_caption, hypotheses)) for hypotheses in found]
         for rank in range(min(traced, max(map(len, results)))):
             slots = [(number, sources[0].store.get(number)) for number in range(len(images))]

@@ -12,7 +12,7 @@ from attncap.data.dataset import ImageId
 from attncap.data.vocabulary import START, Vocabulary
 from attncap.data.writing import pieces
 from attncap.features.store import ImageFeatures
-from attncap.inference.search import search
+from attncap.inference.search import prefix_ids, search
 from attncap.models.decoder import Decoder, Features
 from attncap.models.inputs import FeatureSource
 from attncap.models.ops import Tokens, fixed_weights
@@ -48,7 +48,7 @@ def caption_images(
     with fixed_weights():
         for batch in in_batches(ids, images_at_once(device, rows), "decoding"):
             features = [source.read(batch).to(device) for source in sources]
-            found = search(models, features, settings)
+            found = search(models, features, settings, prefix=prefix_ids(settings, vocabulary))
             captions += [" ".join(vocabulary.decode(best[0].ids)) for best in found]
     return captions
 

@@ -10,10 +10,13 @@ import torch
 from torch import Tensor
 
 from attncap.config.training import DecodingSettings
-from attncap.data.vocabulary import END, PAD, START
+from attncap.data.tokeniser import training_tokens
+from attncap.data.vocabulary import END, PAD, START, UNKNOWN, Vocabulary
+from attncap.errors import ConfigError
 from attncap.metrics.ngrams import NgramIndex, flatten
 from attncap.models.decoder import Decoder, Features, Memory
 from attncap.models.ops import Tensors, Tokens, fixed_weights
+from attncap.util.text import some
 
 
 @dataclass(frozen=True)
@@ -61,17 +64,37 @@ def _take(table: Tensor, columns: Tensor) -> Tensor:
     return table.take_along_dim(columns[:, :, None], dim=1)
 
 
+def prefix_ids(settings: DecodingSettings, vocabulary: Vocabulary) -> list[int]:
+    """The settings' prefix, tokenised as the model's training captions were."""
+    if not settings.prefix:
+        return []
+    words = training_tokens(settings.prefix, vocabulary.tokens).split()
+    if unknown := [word for word in words if UNKNOWN in vocabulary.encode([word])]:
+        raise ConfigError(f"prefix: the model's vocabulary lacks {some(map(repr, unknown))}")
+    if not (ids := vocabulary.encode(words)):
+        raise ConfigError(f"prefix: {settings.prefix!r} holds no words")
+    if len(ids) >= settings.limit:
+        raise ConfigError(
+            f"prefix: its {len(ids)} tokens leave no room within max_length, {settings.limit}"
+        )
+    return ids
+
+
 def search(
     models: Sequence[Decoder],
     features: Sequence[Features],
     settings: DecodingSettings,
     n_best: int = 1,
+    prefix: Sequence[int] = (),
 ) -> list[list[Hypothesis]]:
-    """Each image's captions by whichever method the settings name, best first."""
+    """Each image's captions by whichever method the settings name, best first.
+
+    `prefix` comes from `prefix_ids`. It counts in a caption's length and in its score.
+    """
     if not settings.samples:
-        return beam_search(models, features, settings, n_best)
+        return beam_search(models, features, settings, n_best, prefix)
     found = []
-    for drawn in _sample_captions(models, features, settings, settings.consensus or n_best):
+    for drawn in _sample_captions(models, features, settings, settings.consensus or n_best, prefix):
         if settings.consensus:
             order = np.argsort(-agreement([hypothesis.ids for hypothesis in drawn]), kind="stable")
             distinct = {tuple(drawn[index].ids): drawn[index] for index in order}
@@ -87,6 +110,7 @@ def beam_search(
     features: Sequence[Features],
     settings: DecodingSettings,
     n_best: int = 1,
+    prefix: Sequence[int] = (),
 ) -> list[list[Hypothesis]]:
     """Each image's best captions, best first. `features` holds one batch for each model.
 
@@ -107,11 +131,11 @@ def beam_search(
 
     for length in range(1, limit + 1):
         log_p = decoding.log_probabilities(words.flatten())
-        log_p = without_repeats(log_p, ids.flatten(0, 1)[:, : length - 1], settings.no_repeat_ngram)
-        first_allowed = END + 1 if length == 1 else END
+        so_far = ids.flatten(0, 1)[:, : length - 1]
+        allowed, first_allowed = _allowed_next(log_p, so_far, settings, prefix)
         images, beams = scores.shape
-        choices = min(settings.beam, log_p.shape[1] - first_allowed)
-        top_log_p, top_words = log_p[:, first_allowed:].topk(choices)
+        choices = min(settings.beam, allowed.shape[1])
+        top_log_p, top_words = allowed.topk(choices)
         candidates = (scores.reshape(-1, 1) + top_log_p).view(images, -1)
         scores, chosen = candidates.topk(min(settings.beam, beams * choices))
         parents = chosen // choices
@@ -145,7 +169,25 @@ def beam_search(
     return _hypotheses(best_ids, best_scores, best_steps)
 
 
+def _allowed_next(
+    log_p: Tensor, so_far: Tensor, settings: DecodingSettings, prefix: Sequence[int]
+) -> tuple[Tensor, int]:
+    """The columns of `log_p` that may follow `so_far` [rows, T], and the id of the first."""
+    length = so_far.shape[1]
+    if length < len(prefix):
+        return log_p[:, prefix[length], None], prefix[length]
+    may_end = length > len(prefix) and length >= (settings.min_length or 0)
+    first = END if may_end else END + 1
+    return without_repeats(log_p, so_far, settings.no_repeat_ngram)[:, first:], first
+
+
 def _hypotheses(ids: Tensor, scores: Tensor, steps: Tensor) -> list[list[Hypothesis]]:
+    if scores.isneginf().all(1).any():
+        raise ConfigError(
+            "no_repeat_ngram leaves too few words to finish a caption; raise it, or shorten "
+            "min_length or the prefix"
+        )
+
     def one(caption: list[int], score: float, log_p: list[float]) -> Hypothesis:
         length = len(caption) - caption.count(PAD)
         return Hypothesis(caption[:length], score, log_p[:length])
@@ -158,7 +200,11 @@ def _hypotheses(ids: Tensor, scores: Tensor, steps: Tensor) -> list[list[Hypothe
 
 @fixed_weights()
 def _sample_captions(
-    models: Sequence[Decoder], features: Sequence[Features], settings: DecodingSettings, n: int
+    models: Sequence[Decoder],
+    features: Sequence[Features],
+    settings: DecodingSettings,
+    n: int,
+    prefix: Sequence[int],
 ) -> list[list[Hypothesis]]:
     decoding = _Decoding(
         models, [m.encode(batch) for m, batch in zip(models, features, strict=True)], n
@@ -169,12 +215,11 @@ def _sample_captions(
 
     def choose(log_p: Tensor, so_far: Tensor, rows: Tensor) -> Tensor:
         position = so_far.shape[1]
-        first_allowed = END if position else END + 1
-        allowed = without_repeats(log_p, so_far, settings.no_repeat_ngram)[:, first_allowed:]
-        weights = sampling_weights(allowed, settings)
-        words = draw(weights, uniform[rows, position, None]) + first_allowed
-        steps[rows, position] = log_p.gather(1, words[:, None])[:, 0]
-        return words
+        allowed, first_allowed = _allowed_next(log_p, so_far, settings, prefix)
+        drawn = draw(sampling_weights(allowed, settings), uniform[rows, position, None])
+        # Minus infinity where every word is banned, which drops that caption.
+        steps[rows, position] = allowed.gather(1, drawn[:, None])[:, 0]
+        return drawn + first_allowed
 
     ids = _grow(decoding, n, limit, choose).view(-1, n, limit)
     steps = steps.view(ids.shape).masked_fill(ids == PAD, 0)
