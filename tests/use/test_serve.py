@@ -1,8 +1,11 @@
 """`attncap serve`, started as a user starts it and driven in a real browser."""
 
+import io
 import json
 import re
 import signal
+import socket
+import struct
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,20 +13,24 @@ from functools import partial
 from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 from small_model import GRID_MODEL, REGION_MODEL, scene_photos
 
 from attncap import Captioner
 from attncap.cli import main
+from attncap.cli.serve.server import Server
 from attncap.models.file import ModelFile
+from attncap.report.pictures import HEAT, overlay
 
 DROP = """bytes => {
   const dataTransfer = new DataTransfer();
   dataTransfer.items.add(new File([new Uint8Array(bytes)], "<i>dropped.png"));
   document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true }));
 }"""
-SHADE = """(canvas, [x, y]) =>
+OPACITY = """(canvas, [x, y]) =>
   canvas.getContext("2d").getImageData(x * canvas.width, y * canvas.height, 1, 1).data[3]"""
 
 
@@ -77,6 +84,7 @@ def test_a_dropped_photo_gets_its_captions_and_each_word_its_attention(page, pho
         (captions,) = Captioner(model, device="cpu").caption([photo], n_best=3, attention="all")
         lines = card.locator(".caption")
         assert [line.strip() for line in lines.all_inner_texts()] == [c.text for c in captions]
+        assert card.locator(".caption:first-of-type + h3").inner_text() == "Next best"
         for rank, step in [(0, 1), (2, 4)]:
             caption, attention = captions[rank], captions[rank].attention
             lines.nth(rank).locator(".word").nth(step).hover()
@@ -86,11 +94,80 @@ def test_a_dropped_photo_gets_its_captions_and_each_word_its_attention(page, pho
             weights, first = attention.weights[step], 0 if attention.grid else 1
             floor = 0 if attention.grid else weights[0]
             centres = (attention.boxes[first:, :2] + attention.boxes[first:, 2:]) / 2
-            shades = [page.locator("canvas").evaluate(SHADE, xy) for xy in centres.tolist()]
+            tints = [page.locator("canvas").evaluate(OPACITY, xy) for xy in centres.tolist()]
             levels = weights[first:].clip(floor) / max(weights.max(), 2 / len(weights))
-            assert shades == pytest.approx((215 * (1 - levels)).tolist(), abs=2)
+            assert tints == pytest.approx((HEAT[-1][3] * levels).tolist(), abs=2)
     page.hover("h1")
-    assert page.locator("canvas").evaluate(SHADE, [0.5, 0.5]) == 0
+    assert page.locator("canvas").evaluate(OPACITY, [0.5, 0.5]) == 0
+
+
+def test_a_small_dark_photo_is_enlarged_and_tinted_as_in_the_report(page, photo, models, tmp_path):
+    dark = Image.open(photo).convert("RGB").point(lambda value: value // 4).resize((64, 48))
+    dark.save(tmp_path / "dark.png")
+    page.set_input_files("input", tmp_path / "dark.png")
+    ((best,),) = Captioner(models[0], device="cpu").caption([dark], attention=True)
+    step = int(best.attention.weights.max(1).argmax())
+    page.locator(".word").nth(step).hover()
+    box = page.locator("img").bounding_box()
+    assert box == pytest.approx(page.locator("canvas").bounding_box(), abs=1)
+    assert box["width"] > 500
+    assert box["width"] / box["height"] == pytest.approx(4 / 3, abs=0.01)
+
+    shown = Image.open(io.BytesIO(page.locator(".stage").screenshot())).convert("RGB")
+    plain = dark.resize(shown.size)
+    ours, reports, untinted = (
+        np.asarray(picture.resize(best.attention.grid[::-1], Image.Resampling.BOX), float)
+        for picture in (shown, overlay(plain, best.attention, step), plain)
+    )
+    assert abs(ours - reports).max() < 8 < 20 < abs(ours - untinted).max()
+    assert (ours[..., 0] - ours[..., 1]).argmax() == best.attention.weights[step].argmax()
+
+
+def test_a_clicked_or_focused_word_stays_when_the_mouse_leaves(page, photo):
+    def state():
+        return page.inner_text("output"), page.evaluate(
+            "document.querySelector('canvas').toDataURL()"
+        )
+
+    page.set_input_files("input", photo)
+    words = page.locator(".word")
+    words.first.wait_for()
+    nothing = state()
+    for choose, step in [(words.nth(1).click, 1), (partial(page.keyboard.press, "Tab"), 2)]:
+        choose()
+        chosen = state()
+        words.nth(4).hover()
+        assert nothing != state() != chosen
+        page.hover("h1")
+        assert state() == chosen != nothing
+        assert page.locator(".shown").all_inner_texts() == [words.nth(step).inner_text()]
+    page.keyboard.press("Escape")
+    assert state() == nothing
+
+
+def test_a_bad_file_leaves_the_last_photo_in_place(page, photo):
+    page.set_input_files("input", photo)
+    page.wait_for_selector(".word")
+    before = page.get_attribute("img", "src"), page.inner_text("#models")
+    page.evaluate(DROP, list(b"hello"))
+    page.wait_for_selector("#error:has-text('not an image')")
+    assert page.is_visible("img")
+    assert page.is_hidden("#welcome")
+    assert (page.get_attribute("img", "src"), page.inner_text("#models")) == before
+    assert page.inner_text("#status") == photo.name
+
+
+@pytest.mark.parametrize("sent", [50, None], ids=["during the upload", "before the answer"])
+def test_a_closed_tab_prints_nothing(photo, sent, capsys):
+    data = photo.read_bytes()
+    head = f"POST /caption HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n"
+    with Server("127.0.0.1", 0) as server:
+        server.daemon_threads = False  # so that closing it waits for the request
+        with socket.create_connection(server.server_address) as tab:
+            tab.sendall(head.encode() + data[:sent])
+            tab.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        server.handle_request()
+    assert capsys.readouterr().err == ""
 
 
 def test_a_bad_upload_gets_a_message_and_the_next_one_works(page, photo, tmp_path):

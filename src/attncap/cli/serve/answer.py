@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from attncap.inference.captioner import Caption, Captioner
-from attncap.report.pictures import heat_levels
+from attncap.report.pictures import HEAT, SATURATION, heat_levels
 
 CAPTIONS_SHOWN = 3
 PREVIEW_SIDE = 1024
@@ -22,7 +22,7 @@ def answer(image: Image.Image, captioners: Mapping[str, Captioner]) -> dict[str,
         most = decoding.consensus or (1 if decoding.samples else decoding.beam)
         (captions,) = captioner.caption([image], n_best=min(CAPTIONS_SHOWN, most), attention="all")
         models.append({"name": name, "captions": list(map(_caption, captions))})
-    return {"photo": _preview(image), "models": models}
+    return {"photo": _preview(image), "models": models, "heat": HEAT, "saturation": SATURATION}
 
 
 def _caption(caption: Caption) -> dict[str, Any]:
@@ -41,8 +41,8 @@ def _caption(caption: Caption) -> dict[str, Any]:
 
 
 def _preview(image: Image.Image) -> str:
-    """The picture as the model saw it, in a format that every browser shows."""
-    scale, file = min(1, PREVIEW_SIDE / max(image.size)), io.BytesIO()
+    """The picture as the model saw it, reduced or enlarged, in a format that any browser shows."""
+    scale, file = PREVIEW_SIDE / max(image.size), io.BytesIO()
     size = max(1, round(scale * image.width)), max(1, round(scale * image.height))
     image.resize(size, reducing_gap=2).save(file, "JPEG", quality=88)
     return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()

@@ -3,8 +3,9 @@
 const find = (selector) => document.querySelector(selector);
 const [input, photo, canvas, reading] = ["input", "img", "canvas", "output"].map(find);
 const percent = (share) => (share < 0.005 ? "under 1%" : `${Math.round(100 * share)}%`);
-const SHADE = 215; // the opacity over what the model ignores
+const pen = canvas.getContext("2d");
 let latest = 0;
+let current; // the answer on show, with its file's name
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -12,46 +13,53 @@ function element(tag, properties, ...children) {
   return made;
 }
 
-function shade({ grid, boxes, levels }, step) {
-  const pen = canvas.getContext("2d");
-  const opacity = levels[step].map((level) => SHADE * (1 - level));
-  if (grid) {
-    // A pixel for each cell, which the browser smooths as it enlarges them.
-    [canvas.height, canvas.width] = grid;
-    const pixels = new Uint8ClampedArray(opacity.flatMap((alpha) => [0, 0, 0, alpha]));
-    return pen.putImageData(new ImageData(pixels, canvas.width), 0, 0);
-  }
-  [canvas.width, canvas.height] = [photo.naturalWidth, photo.naturalHeight];
-  const fill = ([x1, y1, x2, y2], alpha) => {
-    const sides = [canvas.width, canvas.height];
-    const box = [x1, y1, x2 - x1, y2 - y1].map((share, i) => Math.round(share * sides[i % 2]));
-    pen.clearRect(...box);
-    pen.fillStyle = `rgb(0 0 0 / ${alpha / 255})`;
-    pen.fillRect(...box);
-  };
-  fill([0, 0, 1, 1], SHADE);
-  const darkestFirst = [...opacity.keys()].sort((a, b) => opacity[b] - opacity[a]);
-  for (const slot of darkestFirst) fill(boxes[slot], opacity[slot]);
+const colour = ([red, green, blue, opacity]) => `rgb(${red} ${green} ${blue} / ${opacity / 255})`;
+
+function heatAt(level) {
+  const place = level * (current.heat.length - 1);
+  const [low, high] = [Math.floor, Math.ceil].map((round) => current.heat[round(place)]);
+  return low.map((value, channel) => value + (place % 1) * (high[channel] - value));
 }
 
-function unshade() {
+function tint({ grid, boxes }, levels) {
+  const area = ([x1, y1, x2, y2]) => [x1, y1, x2 - x1, y2 - y1].map((share) => Math.round(share * canvas.width));
+  if (grid) {
+    // A pixel for each cell, which the browser smooths as it enlarges them.
+    const cells = element("canvas", { height: grid[0], width: grid[1] });
+    const pixels = new ImageData(new Uint8ClampedArray(levels.flatMap(heatAt)), cells.width);
+    cells.getContext("2d").putImageData(pixels, 0, 0);
+    return pen.drawImage(cells, ...area([...boxes[0].slice(0, 2), ...boxes.at(-1).slice(2)]));
+  }
+  for (const slot of [...levels.keys()].sort((a, b) => levels[a] - levels[b])) {
+    pen.clearRect(...area(boxes[slot]));
+    pen.fillStyle = colour(heatAt(levels[slot]));
+    pen.fillRect(...area(boxes[slot]));
+  }
+}
+
+function clear() {
   find(".shown")?.classList.remove("shown");
-  canvas.getContext("2d").clearRect(0, 0, canvas.width, canvas.height);
+  pen.clearRect(0, 0, canvas.width, canvas.height);
   reading.textContent = "";
+}
+
+function showFocused() {
+  (document.activeElement.showAttention ?? clear)();
 }
 
 function wordButton(caption, step) {
   const [word, probability] = [caption.words[step], caption.probabilities[step]];
-  const button = element("button", { className: "word" }, word);
+  const button = element("button", { className: "word", onblur: showFocused }, word);
   button.style.setProperty("--probability", `${100 * probability}%`);
-  button.onpointerenter = button.onfocus = () => {
-    unshade();
+  button.onpointerenter = button.onfocus = button.showAttention = () => {
+    clear();
     button.classList.add("shown");
-    shade(caption, step);
+    tint(caption, caption.levels[step]);
     const extras = Object.entries(caption.extras).map(([n, weights]) => `, ${n} ${percent(weights[step])}`);
     reading.append(element("strong", {}, word), `: probability ${percent(probability)}`, ...extras);
   };
-  button.onblur = unshade;
+  button.onclick = () => button.focus(); // Safari does not focus a clicked button
+  button.onkeydown = ({ key }) => void (key === "Escape" && button.blur());
   return button;
 }
 
@@ -61,8 +69,9 @@ function modelCard({ name, captions }) {
     const words = caption.words.flatMap((_, step) => [gap(step), wordButton(caption, step)]);
     return element("p", { className: "caption", dir: "auto" }, ...words);
   });
+  if (lines.length > 1) lines.splice(1, 0, element("h3", {}, "Next best"));
   // Clearing between words would flicker. A finger leaves as soon as it has tapped.
-  const onpointerleave = ({ pointerType }) => pointerType === "touch" || unshade();
+  const onpointerleave = ({ pointerType }) => pointerType === "touch" || showFocused();
   return element("article", { onpointerleave }, element("h2", {}, name), ...lines);
 }
 
@@ -83,16 +92,19 @@ async function upload(file) {
   find("#status").textContent = `Captioning ${file.name}…`;
   const answer = await ask(file);
   if (request !== latest) return;
-  find("main").hidden = Boolean(answer.error);
-  find("#welcome").hidden = !answer.error;
-  find("#status").textContent = answer.error ? "" : file.name;
+  if (!answer.error) current = { ...answer, name: file.name };
+  find("#status").textContent = current?.name ?? "";
   if (answer.error) {
     find("#error").textContent = `${file.name}: ${answer.error.replace(/^the upload: /, "")}`;
     return;
   }
-  unshade();
+  find("main").hidden = false;
+  find("#welcome").hidden = true;
+  find("main").style.setProperty("--saturation", answer.saturation);
+  find("main").style.setProperty("--ramp", `linear-gradient(to right, ${answer.heat.map(colour)})`);
   Object.assign(photo, { src: answer.photo, alt: answer.models[0].captions[0].text });
   find("#models").replaceChildren(...answer.models.map(modelCard));
+  clear();
 }
 
 input.addEventListener("change", () => {
