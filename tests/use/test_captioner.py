@@ -16,7 +16,12 @@ from small_model import GRID_MODEL, scene_photos
 from attncap import Captioner
 from attncap.cli import main
 from attncap.data.photos import open_photo
+from attncap.data.vocabulary import Vocabulary
 from attncap.errors import AttncapError
+from attncap.inference.decoding import caption_images
+from attncap.models.building import load_decoders
+from attncap.models.file import ModelFile
+from attncap.models.inputs import Extractors, FeatureSource
 
 
 @pytest.fixture(scope="module")
@@ -147,6 +152,11 @@ def test_a_bad_photo_raises_our_error(captioner, photo, message):
         ({"beam": 5, "top_p": 0.9}, "exclude each other"),
         ({"temprature": 1}, "did you mean 'temperature'"),
         ({"top_k": 0}, "top_k"),
+        ({"min_length": 0}, "min_length"),
+        ({"min_length": 9, "max_length": 8}, "min_length: 9 is more than max_length, which is 8"),
+        ({"prefix": "a Zebra crossing"}, "vocabulary lacks 'zebra', 'crossing'"),
+        ({"prefix": "..."}, "holds no words"),
+        ({"prefix": "a red", "max_length": 2}, "leave no room"),
     ],
 )
 def test_a_bad_option_raises_our_error(captioner, photos, options, message):
@@ -194,12 +204,34 @@ def test_the_command_samples_as_python_does(captioner, photos, tmp_path):
     assert captioner(photos, **options | {"seed": 8}) != captioner(photos, **options)
 
 
+def test_a_prefix_and_lengths_hold_in_the_command_in_python_and_in_the_workflow(captioner, photos):
+    options = {"prefix": "A red", "min_length": 14, "max_length": 15}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    texts = [
+        row["caption"] for row in json.loads(command(GRID_MODEL, *photos, *flags, "--json").stdout)
+    ]
+    assert all(text.startswith("a red ") and len(text.split()) in (14, 15) for text in texts)
+    assert max(len(text.split()) for text in captioner(photos)) < 14
+    assert captioner(photos, **options) == texts
+
+    file = ModelFile.load(GRID_MODEL)
+    header, cpu = file.header, torch.device("cpu")
+    stores = Extractors(header.members, cpu)(list(map(open_photo, photos)))
+    sources, ids = [FeatureSource.of(header.members[0], stores)], range(len(photos))
+    models, vocabulary = load_decoders(file, cpu, GRID_MODEL), Vocabulary(header.words)
+    assert caption_images(models, sources, ids, vocabulary, captioner.settings(**options)) == texts
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["absent.jpg"], "absent.jpg: no such file"),
         (["modle.bin", "a.jpg"], "modle.bin: no such model file"),
         ([GRID_MODEL], "name a photo"),
+        (["a.attention.png"], "not an attention picture"),
+        (["a.jpg", "--overwrite"], "needs --sidecars or --output"),
+        (["a.jpg", "--sidecars", "--n-best", "2"], "save one caption"),
+        ([GRID_MODEL, "a.jpg", "--output", "a.xlsx"], "a.xlsx: --output must end in one of .csv"),
     ],
 )
 def test_the_command_names_what_is_missing(arguments, message):

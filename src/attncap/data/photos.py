@@ -17,6 +17,7 @@ Bytes: TypeAlias = bytes | bytearray | memoryview
 Photo: TypeAlias = str | os.PathLike[str] | Bytes | IO[bytes] | Image.Image | np.ndarray
 
 PIXELS_AT_ONCE = 25_000_000
+ATTENTION_SUFFIX = ".attention.png"  # of the pictures that `attncap caption --attention` draws
 
 _CHANNELS = (1, 3, 4)
 
@@ -27,11 +28,12 @@ def is_folder(photo: object) -> bool:
 
 
 def photos_in(folder: Path) -> list[Path]:
-    """The photos in a folder and its subfolders, sorted by name, without hidden files."""
+    """The photos in a folder and its subfolders, by name, less hidden and attention pictures."""
     found = [
         file
         for file in sorted(folder.rglob("*"))
         if file.suffix.lower() in IMAGE_SUFFIXES
+        and not file.name.endswith(ATTENTION_SUFFIX)
         and not any(part.startswith(".") for part in file.relative_to(folder).parts)
         and not file.is_dir()
     ]
