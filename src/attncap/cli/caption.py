@@ -99,7 +99,7 @@ def command(
     results: list[dict[str, Any]] = []
     with ExitStack() as stack:
         if file:
-            signature = _signature(models, captioner.settings(beam, **decoding))
+            signature = _signature(models, captioner.settings(beam, n_best, **decoding))
             stores.append(stack.enter_context(file.adding(signature)))
         if stores:
             photos = _unsaved(photos, stores, failures)
