@@ -1,4 +1,4 @@
-"""Language models and captioners of transformers, with random weights and a few kilobytes."""
+"""Language models and captioners of transformers, of a few kilobytes."""
 
 import torch
 import transformers as hf
@@ -41,11 +41,22 @@ def _text_config(kind, tokens):
     return hf.LlamaConfig(**ids)
 
 
-def language_model(folder, kind="llama", seed=0):
+def language_model(folder, kind="llama", seed=0, texts=()):
     """As in the real ones, the token that ends a text is GPT-2's last, and the others' first."""
     tokens = tokeniser(end_first=kind != "gpt2")
     config = _text_config(kind, tokens)
-    return _saved(folder, lambda: hf.AutoModelForCausalLM.from_config(config), tokens, seed=seed)
+
+    def pretrained():
+        network = hf.AutoModelForCausalLM.from_config(config)
+        optimiser = torch.optim.Adam(network.parameters(), 0.01)
+        for text in texts * 15:
+            ids = torch.tensor([tokens.encode(f"<end> {text}<end>")])
+            optimiser.zero_grad()
+            network(ids, labels=ids).loss.backward()
+            optimiser.step()
+        return network
+
+    return _saved(folder, pretrained, tokens, seed=seed)
 
 
 def captioner(folder, kind="chat"):

@@ -34,8 +34,8 @@ from attncap.stages.train import train
 from attncap.training import contract, loop
 from attncap.training.objectives import training_reward
 
-TRAINING = {"epochs": 3, "batch_images": 1, "learning_rate": 0.01, "schedule": "one_cycle"}
-TRAINING |= {"average_epochs": 0.2, "label_smoothing": 0.01, "select_within": 100}
+TRAINING = {"epochs": 3, "batch_images": 1, "learning_rate": 0.003, "clip_norm": 1}
+TRAINING |= {"average_epochs": 0.2, "label_smoothing": 0.01, "select_within": 1000}
 
 
 def settings_for(network):
@@ -49,7 +49,9 @@ def settings(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
-    return settings_for(tiny_networks.language_model(tmp_path_factory.mktemp("llama")))
+    return settings_for(
+        tiny_networks.language_model(tmp_path_factory.mktemp("llama"), texts=toy.SENTENCES)
+    )
 
 
 def built(settings, noise=0):
@@ -115,7 +117,7 @@ def test_it_keeps_the_contract(llama, check):
     [
         ("The dog's café (red)", {}, ["the", "dog's", "café", "(red)"]),
         ("A dog, wet.", {"case_and_punctuation": True}, ["A", "dog,", "wet."]),
-        ("一只猫 在", {"kind": "characters", "case_and_punctuation": True}, [*"一只猫", "▁在"]),
+        ("一只猫 a b", {"kind": "characters", "case_and_punctuation": True}, [*"一只猫a", "▁b"]),
     ],
 )
 def test_pieces_are_of_the_text_as_people_write_it_and_come_back_as_words(

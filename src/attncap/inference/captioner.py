@@ -18,7 +18,6 @@ from attncap.config.start import READY, model_path
 from attncap.config.training import SAMPLING_KEYS, DecodingSettings
 from attncap.data.attention import Attention
 from attncap.data.photos import Photo, each_photo, in_batches, is_folder, is_several, open_photo
-from attncap.data.vocabulary import Vocabulary
 from attncap.data.writing import pieces, written
 from attncap.errors import ConfigError, InputError
 from attncap.inference.decoding import images_at_once, trace_attention
@@ -26,6 +25,7 @@ from attncap.inference.search import Hypothesis, prefix_ids, search
 from attncap.models.building import load_decoders
 from attncap.models.file import ModelFile
 from attncap.models.inputs import Extractors, FeatureSource
+from attncap.models.pretrained import vocabulary_of
 from attncap.util.runtime import choose_device
 
 PHOTOS_AT_ONCE = 16
@@ -65,7 +65,7 @@ class Captioner:
     def _load(self, file: ModelFile, path: Path, device: str) -> None:
         self._file, self._path, self._device_name = file, path, device
         self._device, self._header = choose_device(device), file.header
-        self._vocabulary = Vocabulary(file.header.words, file.header.tokens)
+        self._vocabulary = vocabulary_of(file.header)
         self._models = load_decoders(file, self._device, path)
         self._extractors = Extractors(file.header.members, self._device)
 
@@ -82,6 +82,10 @@ class Captioner:
     def decoding(self) -> DecodingSettings:
         """How the workflow decoded this model, and how it decodes unless told otherwise."""
         return self._header.decoding
+
+    @property
+    def attends(self) -> bool:
+        return self._header.members[0].model.attends
 
     def settings(
         self, beam: int | None = None, n_best: int = 1, **changes: Any
@@ -114,6 +118,8 @@ class Captioner:
         prefix = prefix_ids(settings, self._vocabulary)
         rows = settings.consensus or (n_best if settings.samples else settings.beam)
         at_once = min(PHOTOS_AT_ONCE, images_at_once(self._device, rows))
+        if attention and not self.attends:
+            raise ConfigError(f"{self._path}: its family has no attention to show")
         traced = n_best if attention == "all" else int(bool(attention))
         name = "the photo at index {}" if is_several(photos) else "the photo"
         images = (open_photo(photo, name.format(n)) for n, photo in enumerate(each_photo(photos)))
@@ -146,9 +152,10 @@ class Captioner:
         return results
 
     def _as_caption(self, found: Hypothesis) -> Caption:
-        tokens, settings = self._vocabulary.decode(found.ids), self._vocabulary.tokens
+        spans, settings = self._vocabulary.spans(found.ids), self._vocabulary.tokens
+        tokens = [token for token, _ in spans]
         words = tuple(word for word, _ in pieces(tokens, settings))
-        probabilities = tuple(map(math.exp, found.log_probabilities[: len(words)]))
+        probabilities = tuple(math.exp(sum(found.log_probabilities[span])) for _, span in spans)
         return Caption(written(tokens, settings), found.score, None, words, probabilities)
 
 
