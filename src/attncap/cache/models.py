@@ -111,7 +111,7 @@ class Training:
     def add(self, store: Store, file: ModelFile, noted: States) -> Path:
         """The store keeps a copy of its own, which nothing outside can write to."""
         path = store.new_file("models", self.origin, SUFFIX)
-        record = file.header.training | {"key": path.stem}
+        record: dict[str, Any] = file.header.training | {"key": path.stem}
         replace(file, header=file.header.model_copy(update={"training": record})).save(path)
         store.seal(path, noted, sum(epoch["seconds"] for epoch in record["epochs"]))
         return path

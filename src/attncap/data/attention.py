@@ -51,8 +51,10 @@ def save_attention(path: Path, records: list[Attention]) -> None:
         np.savez_compressed(
             file,
             header=np.frombuffer(json.dumps(header).encode(), dtype=np.uint8),
-            weights=np.concatenate([r.weights.ravel() for r in records] or [[]]).astype(np.float16),
-            boxes=np.concatenate([r.boxes for r in records] or [[]]).astype(np.float32),
+            weights=np.concatenate([r.weights.ravel() for r in records] or [np.empty(0)]).astype(
+                np.float16
+            ),
+            boxes=np.concatenate([r.boxes for r in records] or [np.empty(0)]).astype(np.float32),
         )
 
 

@@ -16,10 +16,8 @@ class ZeroShotCaptioner:
         import transformers
 
         self.settings, name = settings, settings.pretrained
-        folder, safely = (
-            network_folder(name),
-            {"local_files_only": True, "trust_remote_code": False},
-        )
+        folder = network_folder(name)
+        safely: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
         dtype = "auto" if device.type == "cuda" else torch.float32
         self.model = load_pretrained(name, folder, "AutoModelForImageTextToText", dtype).to(device)
         try:

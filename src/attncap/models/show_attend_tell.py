@@ -109,8 +109,8 @@ class ShowAttendTell(Decoder):
             penalty = (real * unused**2).sum(1)
             losses["doubly_stochastic"] = self.settings.doubly_stochastic * penalty
         if self.hard is not None and self.training:
-            sampled = output.internals["sampled"]
-            losses |= self.hard.penalties(e, output.attention, sampled, tokens, log_likelihood)
+            weights, sampled = output.internals["weights"], output.internals["sampled"]
+            losses |= self.hard.penalties(e, weights, sampled, tokens, log_likelihood)
         return losses
 
 
