@@ -68,7 +68,7 @@ class ScoreCommand(click.Command):
     "metrics",
     multiple=True,
     metavar="NAME[.SETTING=VALUE]",
-    help="A further metric, such as diversity, clipscore or clipscore.network=FOLDER.",
+    help="A further metric, such as diversity, clipscore, chair or chair.instances=FILE.",
 )
 @single_option("--images", "folder", type=_FILE, metavar="DIR", help="The photos, for clipscore.")
 @single_option(
@@ -114,7 +114,8 @@ def command(
     from attncap.metrics.scoring import read_references, score_systems, summary
 
     load_plugins(plugins)
-    chosen = resolve_metrics(_parse_metrics(metrics))
+    folders = [path.parent for path in references]
+    chosen = [metric.located(folders) for metric in resolve_metrics(_parse_metrics(metrics))]
     options = _parse_options(prediction_options)
     images = read_references(references, reading)
     systems = [(click.format_filename(path), _read(path, options, images)) for path in predictions]

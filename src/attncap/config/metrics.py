@@ -1,11 +1,13 @@
 """What the settings of all metrics share, and which metrics are measured."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
 
 from attncap.config.checking import checked
 from attncap.config.registry import METRICS, EntrySettings
 
+METRICS.built_in["chair"] = "attncap.metrics.chair"
 STANDARD = ("bleu", "meteor", "rouge", "cider")
 OF_MODELS = ("perplexity", "grounding")
 
@@ -16,6 +18,10 @@ class MetricSettings(EntrySettings):
     needs_network: ClassVar[bool] = False
 
     name: str
+
+    def located(self, folders: Sequence[Path], dataset: str = "") -> Self:
+        """With any file that it needs and was not given, if that lies in the data's folders."""
+        return self
 
     def signature(self) -> dict[str, str]:
         """Whatever two of its scores must share to be compared."""

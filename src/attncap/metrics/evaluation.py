@@ -41,6 +41,7 @@ def evaluate(
     kind: TokenKind = "ptb",
     training: Sequence[str] = (),
     device: str = "auto",
+    names: Sequence[str] = (),
 ) -> list[Evaluation]:
     """Score each system's captions, one for each image in the references' order."""
     if len(references) == 1:
@@ -58,7 +59,7 @@ def evaluate(
     tokens = [list(islice(flat, len(texts))) for texts in references]
     if not any(text.split() for texts in tokens for text in texts):
         raise InputError("the references hold no words, only punctuation or symbols")
-    truth = References(references, tokens, not fast, images, cache, training, device)
+    truth = References(references, tokens, not fast, images, cache, training, device, names)
     given = [System(captions, to_tokens(captions), from_model or {}) for captions in systems]
     results = measure(metrics or resolve_metrics(), truth, given)
     return [

@@ -22,6 +22,7 @@ class Column:
     is_control: bool = False  # it explains another score, and is not compared between variants
     places: int | None = None  # decimals in tables for people; unset, by the scale
     has_best: bool = True  # whether tables make the best score bold
+    is_shown: bool = True  # in tables for people, unless `report.columns` says otherwise
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class References:
     cache: Path | None = None  # a folder for what an experiment's runs can share
     training: Sequence[str] = ()  # the training split's captions, where they are known
     device: str = "auto"  # for a metric that runs a network
+    names: Sequence[str] = ()  # each image's file, or else its id
 
     @cached_property
     def index(self) -> TextIndex:
@@ -66,7 +68,7 @@ class Metric(ABC):
 
     @staticmethod  # noqa: B027
     def fetch(settings: Any) -> None:
-        """Download its network, on a host that can."""
+        """Download what it needs, on a host that can."""
 
     @abstractmethod
     def per_image(self, system: System) -> ArrayLike:

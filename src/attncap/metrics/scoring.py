@@ -52,9 +52,9 @@ def score(
     """
     load_plugins(plugins)
     if isinstance(references, str | os.PathLike):
-        captioned = read_references([Path(references)])
+        captioned, folders = read_references([Path(references)]), [Path(references).parent]
     else:
-        captioned = _reference_images(references)
+        captioned, folders = _reference_images(references), []
     pairs: Sequence[tuple[str, str]]
     if isinstance(predictions, str | os.PathLike):
         source, pairs = os.fspath(predictions), read_predictions(Path(predictions), None, captioned)
@@ -67,7 +67,7 @@ def score(
         captioned,
         [(source, pairs)],
         fast,
-        resolve_metrics(metrics),
+        [metric.located(folders) for metric in resolve_metrics(metrics)],
         folder=None if images is None else Path(images),
         training=None if training is None else _read(training),
         tokens=tokens,
@@ -138,6 +138,7 @@ def score_systems(
         images=_photos(folder, [images[i] for i in covered]) if folder else None,
         training=[caption for image in trained_on or () for caption in image.captions],
         kind=kind,
+        names=[images[i].file or images[i].id for i in covered],
     )
     named = "+".join(sorted(filter(None, splits)))
     details = ({"split": named} if named else {}) | metric_details(metrics)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def fetch(metrics: list[MetricSettings], output: Path) -> None:
-    """Download the metrics' networks, so that a wrong name stops a run before it trains."""
+    """Download what the metrics need, so that a wrong name stops a run before it trains."""
     for metric in metrics:
         type(metric).implementation.fetch(metric)
     write_json(output, metric_details(metrics))
@@ -66,6 +66,7 @@ def score(
         kind=kind,
         training=seen,
         device=device,
+        names=[example.file for example in examples],
     )
     signed = signature(
         references, fast, {"split": split, **metric_details(metrics), **details}, kind

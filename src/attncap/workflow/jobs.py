@@ -1,6 +1,7 @@
 """Each rule's job: its stage, and the settings, files and code that decide its result."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from operator import eq
 from pathlib import Path
 from types import SimpleNamespace
@@ -10,6 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from attncap.cache.code import Code
 from attncap.config.data import SourceName, resolve_source
+from attncap.config.metrics import MetricSettings
 from attncap.config.registry import PACKAGE
 from attncap.config.start import UNTOUCHED
 from attncap.config.sweeps import as_resolved
@@ -181,7 +183,7 @@ class Jobs:
         )
 
     def fetch_metrics(self, _: object = None) -> Job:
-        settings = {"metrics": [metric for metric in self.metrics if metric.needs_network]}
+        settings = {"metrics": [metric for metric in self._located_metrics if metric.needs_network]}
         written: Files = {"output": self.paths.metric_networks}
         return self._job("fetch_metrics", "score.fetch", settings, {}, written)
 
@@ -195,7 +197,7 @@ class Jobs:
                 **vars(run),
                 "split": self._split(run),
                 "scorer": self.config.scorer,
-                "metrics": self.metrics,
+                "metrics": self._located_metrics,
                 "follows": getattr(variant, "parent", None),
             },
             {
@@ -360,6 +362,12 @@ class Jobs:
         # A tuned CNN's last stages are part of the model.
         tuned = (experiment.features[m.features].file for m in members if m.tuned_grid)
         return [*(member.recipe.model.file for member in members), *tuned]
+
+    @cached_property
+    def _located_metrics(self) -> list[MetricSettings]:
+        data = None if self.plan.is_scenes else self.plan.locate()
+        folders = [data.images, data.images.parent, data.captions.parent] if data else []
+        return [metric.located(folders, self.config.dataset.name) for metric in self.metrics]
 
     def _metric_files(self) -> list[Path]:
         return [metric.file for metric in self.metrics]
