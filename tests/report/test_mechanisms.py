@@ -99,7 +99,9 @@ def test_a_verdict_about_an_unused_mechanism_says_so(tmp_path):
         *("", "saliency unused", "", "term unused in 1 of 2 seeds")
     ]
     assert rows("pairs")[0]["unused_mechanisms"] == ""  # both have it, so it is not what is tested
-    marked = [r for r in (tmp_path / "ablation.md").read_text().splitlines() if "(saliency un" in r]
+    marked = [
+        r for r in (tmp_path / "ablation.md").read_text().splitlines() if "saliency unused" in r
+    ]
     assert [row.split(" | ")[0] for row in marked] == ["| off"]
     assert "| off | saliency | 0.11 | 2.00 | unused |" in (tmp_path / "comparison.md").read_text()
 

@@ -18,6 +18,7 @@ from attncap.metrics.score_file import ScoreRecord
 from attncap.stages import report
 
 MARKUP = ["<b>a</b>", "&amp;", "5%_$", "=1", "</script>", '"{{x}}"']
+NATS = np.linspace(0.5, 1.5, 12)
 FILE_NAME = '=<b>&amp;"%_$.png'
 TINTED_QUARTER = """canvas => {
   const opacity = [0, 1, 2, 3].map((i) => canvas.getContext("2d").getImageData(
@@ -41,7 +42,15 @@ def made(tmp_path_factory):
 def file(made, tmp_path_factory):
     """Every caption with attention is MARKUP, and its word n looks at quarter n % 4."""
     folder = made.dataset.parent
-    settings = ReportSettings(ablation={"rows": ["best"]}, gallery=2, notes=[" ".join(MARKUP)])
+    settings = ReportSettings(
+        ablation={"rows": ["best"]}, gallery=2, notes=[" ".join(MARKUP)], published=True
+    )
+    for path, step, vocabulary in zip(made.scores, (1, 2, 3), "aab", strict=True):
+        record = ScoreRecord.load(path)
+        record.per_image.rows["perplexity"] = np.column_stack([step * NATS, np.ones(12)])
+        record.scores.update(record.per_image.corpus())
+        record.training["vocabulary"] = vocabulary
+        record.save(path)
     sentinel = np.linspace(0, 0.5, 6)
     for path, grid in zip(made.attention, [(2, 2), None], strict=False):
         extras = {"sentinel": sentinel} if grid else {}
@@ -159,6 +168,15 @@ def test_all_images_are_ranked_by_the_gap_between_two_variants(page, made):
     assert "12 of the 12 images have pictures" in page.locator("#ranking").inner_text()
 
 
+def test_the_worst_perplexity_is_the_highest_and_needs_one_vocabulary(page):
+    assert "Perplexity" not in page.locator("[name=metric]").inner_text()  # best against updown
+    page.select_option("[name=variant]", label="adaptive")
+    page.select_option("[name=metric]", label="Perplexity")
+    assert ranked(page) == pytest.approx((np.exp(NATS) - np.exp(2 * NATS))[:10], abs=0.11)
+    status = page.locator("#ranking [role=status]").inner_text()
+    assert "adaptive is worse than updown on 0, and better on 12" in status
+
+
 def test_captions_are_searched(page, made):
     said = [row["caption"] for row in json.loads(made.captions[1].read_text())]
     page.get_by_role("searchbox").fill("RED ")
@@ -198,6 +216,38 @@ def test_a_word_and_its_picture_are_in_view_together(page, size):
         page.evaluate("new Promise((done) => requestAnimationFrame(done))")
         for part in word, exhibit.locator("canvas"), exhibit.locator(".key"):
             assert part.evaluate(WHOLLY_SEEN)
+
+
+def test_tabbing_to_another_exhibit_brings_its_picture_along(page):
+    page.set_viewport_size({"width": 1200, "height": 600})
+    first, second = page.locator(".exhibit").all()
+    first.locator("[data-variant=updown] .word").first.focus()
+    for key, exhibit, top in ("Tab", second, "innerHeight - 40"), ("Shift+Tab", first, "70"):
+        word = exhibit.locator(".word[tabindex='0']").nth(0 if key == "Tab" else -1)
+        word.evaluate(f"e => scrollBy(0, e.getBoundingClientRect().top - ({top}))")
+        page.keyboard.press(key)
+        page.evaluate("new Promise((done) => requestAnimationFrame(done))")
+        for part in exhibit.locator(".word:focus"), exhibit.locator("canvas"):
+            assert part.evaluate(WHOLLY_SEEN)
+
+
+def test_a_phone_names_the_columns_beyond_the_edge_and_keeps_words_whole(page):
+    card = page.locator("[data-table=comparison]")
+    page.set_viewport_size({"width": 390, "height": 800})
+    card.locator(".beyond").wait_for()
+    hint = card.locator(".beyond").inner_text()
+    assert "CIDEr" in hint and "Variant" not in hint
+    lines = card.locator("td").first.evaluate(
+        """cell => {
+          cell.textContent = "Transformerdecoder";
+          const range = document.createRange();
+          range.selectNodeContents(cell);
+          return range.getClientRects().length;
+        }"""
+    )
+    assert lines == 1
+    page.set_viewport_size({"width": 1400, "height": 800})
+    card.locator(".beyond").wait_for(state="hidden")
 
 
 def test_a_phone_shows_plots_row_names_and_links_whole(page):

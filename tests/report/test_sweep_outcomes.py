@@ -70,7 +70,7 @@ def test_a_table_and_a_plot_set_the_settings_against_the_score(tmp_path, monkeyp
 
     monkeypatch.setattr("attncap.report.plots.legend", drawn.append)
     report.plots(scores, tmp_path, settings, sweeps)
-    rates = drawn[0].axes[0]
+    rates = drawn[-1].axes[0]
     assert [label.get_text() for label in rates.get_xticklabels()] == ["0.0005", "0.002", "0.01"]
     dots = np.concatenate([line.get_xydata() for line in rates.lines])
     np.testing.assert_allclose(dots, [[2, 50], [0, 60], [1, 60]])

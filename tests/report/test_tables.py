@@ -62,7 +62,8 @@ def test_intervals_are_those_of_a_mean(tmp_path):
 
 
 def test_published_rows_are_marked_and_stay_out_of_the_csv(tmp_path):
-    files = run([write_score(tmp_path, "soft", BASE)], tmp_path, "flickr8k", notes=["An overlap."])
+    scores, asked = [write_score(tmp_path, "soft", BASE)], ReportSettings(published=True)
+    files = run(scores, tmp_path, "flickr8k", asked, notes=["An overlap."])
     assert list(rows(files["comparison.csv"])) == ["soft"]
     published = "| Hard attention (published a) | – | 67 | 45.7 | 31.4 | 21.3 | 20.30 |"
     assert published in files["comparison.md"]
@@ -71,9 +72,9 @@ def test_published_rows_are_marked_and_stay_out_of_the_csv(tmp_path):
         assert "Anderson" not in text
 
 
-@pytest.mark.parametrize(("dataset", "split"), [("scenes", "test"), ("flickr8k", "val")])
+@pytest.mark.parametrize(("dataset", "split"), [("flickr30k", "val"), ("scenes", "test")])
 def test_no_published_rows_where_none_compare(tmp_path, dataset, split):
-    files = run([write_score(tmp_path, "soft", BASE, split=split)], tmp_path, dataset)
+    files = run([write_score(tmp_path, "soft", [1] * 1000, split=split)], tmp_path, dataset)
     assert "ublished" not in files["comparison.md"]
 
 
@@ -113,7 +114,7 @@ def test_the_ablation_says_which_differences_are_real(tmp_path):
     assert "| **60.0** | 2.34 M | 10.5 min |" in files["ablation.md"]
     assert "<ins>50.2</ins>" in files["ablation.md"]
     assert r"\underline{50.2}" in files["ablation.tex"]
-    assert re.search(r"\| c \| −10.0† \| −11.\d to −8.\d \| undecided \|", files["ablation.md"])
+    assert re.search(r"\| c \| −10.0 \| −11.\d to −8.\d \| undecided \|", files["ablation.md"])
     (leader,) = rows(files["leader.csv"]).values()
     assert (leader["variant"], leader["against"], leader["CIDEr_difference"]) == (
         "other",
@@ -133,13 +134,11 @@ def test_a_difference_that_passes_alone_fails_after_holm(tmp_path):
     assert float(among_three["CIDEr_p_holm"]) == pytest.approx(3 * float(alone["CIDEr_p"]), 1e-3)
 
 
-@pytest.mark.parametrize(
-    ("spread", "expected"), [(0.1, r"† \|.*?\| undecided"), (0.001, r"‡ \|.*?\| better")]
-)
+@pytest.mark.parametrize(("spread", "expected"), [(0.1, "undecided"), (0.001, "better")])
 def test_seeds_that_disagree_withhold_the_stronger_verdict(tmp_path, spread, expected):
     scores = [write_score(tmp_path, "base", BASE + spread * (s - 1), s) for s in range(3)]
     scores.append(write_score(tmp_path, "a", BASE + 0.1 + WOBBLE))
-    assert re.search(rf"\| \+10.0{expected} \|", run(scores, tmp_path)["ablation.md"])
+    assert re.search(rf"\| \+10.0 \|.*?\| {expected} \|", run(scores, tmp_path)["ablation.md"])
 
 
 def test_perplexity_is_judged_beside_cider_within_one_vocabulary(tmp_path):
@@ -165,8 +164,7 @@ def test_perplexity_is_judged_beside_cider_within_one_vocabulary(tmp_path):
         "c": ("equivalent", ""),
     }
     assert float(table["a"]["perplexity"]) == pytest.approx(np.exp(2.45), abs=1e-5)
-    assert rows(files["comparison.csv"])["c"]["perplexity"] == ""
-    assert "**11.59 ±0.00**" in files["ablation.md"]
+    assert "**11.59 ±0.00 (A)**" in files["ablation.md"]
 
 
 def test_a_child_is_set_against_the_very_runs_that_it_followed(tmp_path):
@@ -230,7 +228,7 @@ def test_another_process_writes_the_same_bytes(tmp_path):
         {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
         for name in ("here", "there")
     )
-    assert len(here) == 16 and here == there
+    assert len(here) == 20 and here == there
 
 
 def test_rounding_ignores_the_last_bit_and_the_sign_of_zero():

@@ -33,10 +33,17 @@ class ClaimSettings(Settings):
 
 
 class MarginSettings(Settings):
-    """Differences too small to matter. A pair shown to lie within one is equivalent."""
+    """Differences too small to matter. A real difference within one is negligible."""
 
     cider_points: PositiveFloat = 2
     perplexity_percent: PositiveFloat = 1
+
+
+class ExampleSettings(Settings):
+    """The figure of examples."""
+
+    photos: list[str] = Field(default_factory=list)  # of the test split, by file name or id
+    variants: list[Name] = Field(default_factory=list)  # unset, all
 
 
 class ReportSettings(Settings):
@@ -44,6 +51,8 @@ class ReportSettings(Settings):
     pairs: list[PairSettings] = Field(default_factory=list)
     claims: ClaimSettings = ClaimSettings()
     margins: MarginSettings = MarginSettings()
+    examples: ExampleSettings = ExampleSettings()
+    published: bool | None = None  # unset, the papers' rows stand under their own test split alone
     resamples: PositiveInt = 2000
     pictures: PositiveInt = 3
     gallery: PositiveInt = 12

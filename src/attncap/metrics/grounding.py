@@ -21,11 +21,12 @@ class GroundingSettings(MetricSettings):
 class Grounding(ModelMetric):
     """An image's row is `grounding_row`'s: a sum and a count for each column."""
 
+    # Tables show the gain: the plain share also rises with attention that is merely erratic.
     columns: ClassVar = {
-        "grounding": Column("Grounding"),
+        "grounding": Column("Grounding", has_best=False, is_shown=False),
         "grounding_uniform": Column("Uniform", is_control=True),
         "grounding_other": Column("Other phrases", is_control=True),
-        "grounding_gain": Column("Gain over other phrases", is_control=True),
+        "grounding_gain": Column("Grounding gain"),
         "region_recall": Column("Regions' recall", is_control=True),
     }
 

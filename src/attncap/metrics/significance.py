@@ -4,10 +4,11 @@ A system is a sequence of `ImageStatistics`, one for each seed, all on the same 
 order. Its score is the mean over its seeds. docs/scoring.md gives the reasoning.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal
+from itertools import chain
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,17 @@ class Difference:
     borrowed_spread: bool  # one side has a single seed, and the other runs' spread stands in for it
     p_value_images: float  # counting images alone: do these very models differ?
     p_equivalent: float = 1.0  # of the two one-sided tests against a margin, if one was given
+    is_within_margin: bool = False  # `value` is, though its interval may not be
+    is_paired: bool = False  # by seed
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a system's runs may have in common with another's."""
+
+    ancestor: str  # the same for systems that come from the same trained models
+    family: str = ""  # within one, layers of the same name start alike
+    seeds: tuple[int, ...] = ()  # which fix the start and the batches; none if trained elsewhere
 
 
 @dataclass(frozen=True)
@@ -53,7 +65,7 @@ class Runs:
 
     scores: np.ndarray  # [seeds]
     resampled: np.ndarray  # [seeds, resamples]
-    ancestor: str | None = None  # shared by the systems that were trained from the same models
+    origin: Origin | None = None
 
     @property
     def deviations(self) -> np.ndarray:
@@ -78,43 +90,20 @@ def paired_test(
     candidate: Sequence[ImageStatistics],
     baseline: Sequence[ImageStatistics],
     resamples: int = RESAMPLES,
-    pool: Sequence[Sequence[ImageStatistics]] = (),
-    follows: bool = False,
-    margins: Mapping[str, float] | None = None,
-    ancestors: Sequence[str | None] = (),
 ) -> dict[str, Difference]:
-    """Test each metric that both systems have, resampling the same images for both.
-
-    The systems of `pool`, by default these two, tell how much seeds differ; `ancestors` names the
-    one that each was trained from. With `follows`, each of the candidate's runs was trained from
-    the baseline's run at the same index.
-    """
+    """Test each metric that both systems have, resampling the same images for both."""
     images = _image_count([*candidate, *baseline])
-    ours, theirs, *pooled = (resample(s, resamples) for s in (candidate, baseline, *pool))
-    named = list(zip(pooled, ancestors or [None] * len(pool), strict=True))
-    return {
-        metric: difference(
-            ours[metric],
-            theirs[metric],
-            images,
-            [replace(runs[metric], ancestor=name) for runs, name in named if metric in runs],
-            follows,
-            (margins or {}).get(metric),
-        )
-        for metric in ours
-        if metric in theirs
-    }
+    ours, theirs = resample(candidate, resamples), resample(baseline, resamples)
+    return {key: difference(ours[key], theirs[key], images) for key in ours if key in theirs}
 
 
 def difference(
-    one: Runs,
-    other: Runs | None,
-    images: int,
-    pool: Sequence[Runs] = (),
-    follows: bool = False,
-    margin: float | None = None,
+    one: Runs, other: Runs | None, images: int, pool: Sequence[Runs] = (), margin: float = 0
 ) -> Difference:
-    """The mean of `one`, less that of `other` if there is one."""
+    """The mean of `one`, less that of `other` if there is one.
+
+    The systems of `pool`, by default these two, tell how much seeds differ.
+    """
     sides = [one] if other is None else [one, other]
     value = float(one.scores.mean() - (0 if other is None else other.scores.mean()))
     if images == 1:
@@ -124,52 +113,85 @@ def difference(
     t_scale = np.sqrt(images / random.chisquare(images - 1, shape))
     deviations = one.deviations.mean(0) - (0 if other is None else other.deviations.mean(0))
     image_noise, normal = deviations * t_scale, random.standard_normal(shape)
-    noises, seed_variance = [image_noise], _seed_variance(pool or sides, random, shape)
-    if seed_variance is not None:
-        variances = [seed_variance * sum(1 / len(side.scores) for side in sides)]
-        paired = _seed_variance([one - other], random, shape) if follows and other else None
-        # Pairing cancels what a child inherits, but a few pairs estimate their variance poorly. The
-        # pooled variance is an upper bound, so take the tighter test, with Bonferroni's correction.
-        variances += [] if paired is None else [paired / len(one.scores)]
-        noises = [image_noise + normal * np.sqrt(variance) for variance in variances]
+    spreads, is_paired = _spreads(sides, pool or sides)
+    runs = sum(1 / len(side.scores) for side in sides)
+    noises = [image_noise + normal * np.sqrt(runs * s.draw(random, shape)) for s in spreads]
+    noises = noises or [image_noise]
 
     def p_of(gap: float) -> float:
+        """Of two tests the tighter counts, with Bonferroni's correction."""
         return min(1.0, len(noises) * min(_p_value(gap, noise) for noise in noises))
 
     level = 1 - (1 - CONFIDENCE) / len(noises)
     half_width = min(float(np.quantile(np.abs(noise), level)) for noise in noises)
-    p_value_images, slack = _p_value(value, image_noise), (margin or 0) - abs(value)
+    p_value_images, slack = _p_value(value, image_noise), margin - abs(value)
     return Difference(
         value,
         value - half_width,
         value + half_width,
         max(p_of(value), p_value_images),
-        "images" if seed_variance is None else "images and seeds",
-        seed_variance is not None and any(len(side.scores) == 1 for side in sides),
+        "images and seeds" if spreads else "images",
+        bool(spreads) and any(len(side.scores) == 1 for side in sides),
         p_value_images,
         p_of(slack) / 2 if slack > 0 else 1.0,
+        slack > 0,
+        is_paired,
     )
 
 
-def _seed_variance(
-    pool: Sequence[Runs], random: np.random.RandomState, shape: tuple[int, int]
-) -> np.ndarray | None:
-    """Draws of the variance between seeds that no larger test set would remove.
+class _Spread(NamedTuple):
+    """How much runs differ by seed, as in an analysis of variance. Spreads pool by adding."""
 
-    The part that is noise on single images is subtracted: resampling images counts it already.
-    """
-    seeded = [runs for runs in pool if len(runs.scores) > 1]
-    if not seeded:
-        return None
-    ancestors = [runs.ancestor for runs in seeded]
-    dof = squares = image_variance = 0.0
+    dof: float
+    squares: float
+    image_squares: float  # the part of them that noise on single images would give
+
+    @classmethod
+    def of(cls, systems: Sequence[Runs], by: str = "ancestor", paired: bool = False) -> "_Spread":
+        """Systems with the same `by` may repeat each other's seed effects, so they count as one.
+
+        With `paired`, what a seed does to all the systems alike is left out.
+        """
+        keys = [getattr(runs.origin, by, place) for place, runs in enumerate(systems)]
+        weights = np.array([1 / keys.count(key) for key in keys])
+        tables = [np.column_stack([runs.scores, runs.deviations]) for runs in systems]
+        residuals = [table - table.mean(0) for table in tables]
+        dof = weights @ [len(table) - 1 for table in tables]
+        if paired:
+            seed_effects = np.average(residuals, axis=0, weights=weights)
+            residuals = [table - seed_effects for table in residuals]
+            dof -= len(seed_effects) - 1
+        squares = weights @ [np.square(table).sum(0) for table in residuals]
+        return cls(dof, squares[0], squares[1:].mean())
+
+    def draw(self, random: np.random.RandomState, shape: tuple[int, int]) -> np.ndarray:
+        """Draws of the variance that no larger test set would remove.
+
+        The part that is noise on single images is subtracted: resampling images counts it already.
+        """
+        variance = self.squares / random.chisquare(self.dof, shape)
+        return np.maximum(variance - self.image_squares / self.dof, 0)
+
+
+def _spreads(sides: Sequence[Runs], pool: Sequence[Runs]) -> tuple[list[_Spread], bool]:
+    """The estimates to test a difference against, and whether they pair the runs by seed."""
+    if not (seeded := [runs for runs in pool if len(runs.scores) > 1]):
+        return [], False
+    ours, theirs = sides[0].origin, sides[-1].origin
+    if not (ours and theirs and len(sides) == 2 and ours.seeds[1:] and ours.seeds == theirs.seeds):
+        return [_Spread.of(seeded)], False
+    if ours.ancestor == theirs.ancestor:
+        # No other pair need be as close as this one, and it alone estimates its variance poorly.
+        alone = _Spread.of([replace(side, origin=None) for side in sides], paired=True)
+        return [_Spread.of(seeded), alone], True
+    families: dict[str, list[Runs]] = {}
     for runs in seeded:
-        # A child inherits its parent's seed effect, so together they count as one system.
-        share = 1 / ancestors.count(runs.ancestor) if runs.ancestor else 1
-        dof += share * (len(runs.scores) - 1)
-        squares += share * len(runs.scores) * runs.scores.var()
-        image_variance += share * len(runs.scores) * runs.deviations.var(axis=0).mean()
-    return np.maximum(squares / random.chisquare(dof, shape) - image_variance / dof, 0)
+        if runs.origin and runs.origin.seeds == ours.seeds:
+            families.setdefault(runs.origin.family, []).append(runs)
+    if ours.family != theirs.family:  # these share a seed's batches, but not its start
+        return [_Spread.of([*chain(*families.values())], "family", paired=True)], True
+    within = [_Spread.of(family, paired=True) for family in families.values()]
+    return [_Spread(*np.sum([spread for spread in within if spread.dof > 0.5], axis=0))], True
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -183,13 +205,15 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def verdicts(family: Sequence[Difference], higher_is_better: bool = True) -> list[str]:
-    """Better, worse, equivalent or undecided. Without a second seed, nothing is decided."""
+    """Better, worse, negligible, equivalent or undecided. One seed each decides nothing."""
     words, alpha = [], round(1 - CONFIDENCE, 9)
     differing = holm([d.p_value for d in family])
     equivalent = holm([d.p_equivalent for d in family])
     for found, p_differing, p_equivalent in zip(family, differing, equivalent, strict=True):
         if found.noise != "images and seeds" or min(p_differing, p_equivalent) >= alpha:
             words.append("undecided")
+        elif p_differing < alpha and found.is_within_margin:
+            words.append("negligible")
         elif p_differing < alpha:
             words.append("better" if (found.value > 0) == higher_is_better else "worse")
         else:

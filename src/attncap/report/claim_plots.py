@@ -16,11 +16,12 @@ from attncap.report.plot_style import (
     mark,
     name_rows,
     panels,
+    remove,
 )
 
 
 def _sentinel(variants: dict[str, Any], path: Path, narrow: bool) -> None:
-    path.unlink(missing_ok=True)
+    remove(path)
     if not (
         variants := {name: measured for name, measured in variants.items() if measured["words"]}
     ):
@@ -48,7 +49,7 @@ def _shares(
     path: Path,
     narrow: bool,
 ) -> None:
-    path.unlink(missing_ok=True)
+    remove(path)
     if all(measured[key]["value"] is None for measured in variants.values()):
         return
     with panels(path, title, 1, 8, len(variants), narrow) as (axes,):

@@ -1,18 +1,27 @@
 """The table of every variant's scores beside the published ones, and that of their intervals."""
 
-import csv
 import re
-from collections.abc import Callable
-from importlib.resources import files
+from collections.abc import Callable, Collection
 
 from attncap.config.metrics import OF_MODELS
 from attncap.metrics.statistics import columns
 from attncap.report.estimates import finding
-from attncap.report.layout import SPLITS, chosen_columns, chosen_scores, score_cell, score_rows
+from attncap.report.layout import (
+    SPLITS,
+    basis_notes,
+    bold_notes,
+    chosen_columns,
+    chosen_scores,
+    cost_columns,
+    cost_fields,
+    lettered,
+    score_cell,
+    score_rows,
+)
 from attncap.report.mechanisms import mechanism_tables
-from attncap.report.study import VERDICT_METRIC, Study, Variant
+from attncap.report.published import published_rows
+from attncap.report.study import VERDICT_METRIC, Study
 from attncap.report.table import (
-    MISSING,
     Cell,
     Result,
     Row,
@@ -21,21 +30,23 @@ from attncap.report.table import (
     interval_cell,
     points_cell,
 )
+from attncap.report.variant import Variant
 
 WHY_EMPTY = {
-    "perplexity": "Perplexity is empty for a self-critical model, another vocabulary, an outside "
-    "system, or where it was not recorded.",
+    "perplexity": "Perplexity is empty for a self-critical model, one that was not trained here, "
+    "or where it was not recorded.",
     "METEOR": "METEOR is empty where the fast scorer ran: it needs the official one, and Java.",
 }
-BOLD_NOTE = "The best measured figure is bold, whatever the noise."
-SHUFFLED_NOTE = (
-    "Shuffled is the CIDEr of the same captions against other images' references. A model that "
-    "ignores the image shows no gap."
-)
-XU_NOTE = (
-    "The BLEU of Xu et al. is generally understood to have no brevity penalty, so it is not the "
-    "official scorer's and can read higher."
-)
+MEANINGS = {
+    "novel": "Novel is the share of captions that are not in the training split.",
+    "CHAIRs": "CHAIRs is the share of captions that name an absent object. Lower is better.",
+    "CHAIRi": "CHAIRi is the share of named objects that are absent. Lower is better.",
+    "grounding_gain": "Grounding gain is a phrase's attention inside its own boxes, less that of "
+    "the sentence's other phrases.",
+    "frozen_parameters": "Parameters counts the trained ones, and Frozen the rest.",
+    "CIDEr_shuffled": "Shuffled is the CIDEr of the same captions against other images' "
+    "references. A model that ignores the image shows no gap.",
+}
 
 
 def scale_note(study: Study, variants: list[Variant]) -> str:
@@ -52,25 +63,28 @@ def scale_note(study: Study, variants: list[Variant]) -> str:
     return note
 
 
-def column_notes(study: Study, variants: list[Variant]) -> list[str]:
-    """What a reader must know of single columns."""
-    shown, notes = chosen_scores(study), []
+def column_notes(study: Study, variants: list[Variant], shown: Collection[str]) -> list[str]:
+    """What a reader must know of single columns and rows."""
+
+    def names(applies: Callable[[Variant], bool]) -> str:
+        return ", ".join(study.settings.shown(v.name) for v in variants if applies(v))
+
+    notes = [MEANINGS[key] for key in shown if key in MEANINGS]
     for key, why in WHY_EMPTY.items():
         if key in shown and any(variant.score(key) is None for variant in variants):
             notes.append(why)
-    if "novel" in shown:
-        notes.append("Novel is the share of captions that are not in the training split.")
-    judged = [study.settings.shown(v.name) for v in variants if _judges_itself(v.runs[0].signature)]
-    if judged and shown.keys() & {"CLIPScore", "RefCLIPScore"}:
+    if {"CLIPScore", "RefCLIPScore"}.intersection(shown) and (judged := names(_judges_itself)):
         notes.append(
-            f"CLIPScore judges {', '.join(judged)} by the model's own backbone, or by a network "
+            f"CLIPScore judges {judged} by the model's own backbone, or by a network "
             "of the same kind and size, which may favour it."
         )
-    return notes
+    if zero_shot := names(lambda variant: variant.signature.get("system") == "pretrained"):
+        notes.append(f"Not trained here, and may have seen the test photos: {zero_shot}.")
+    return notes + basis_notes(variants, shown)
 
 
-def _judges_itself(signature: str) -> bool:
-    fields = dict(part.strip().partition(":")[::2] for part in signature.split("|"))
+def _judges_itself(variant: Variant) -> bool:
+    fields = variant.signature
     judge, networks = fields.get("clipscore"), re.split(r"[+/@(]", fields.get("features", ""))
     return bool(judge) and _backbone(str(judge).partition("@")[0]) in map(_backbone, networks)
 
@@ -100,33 +114,6 @@ def signature_notes(variants: list[Variant], shown: Callable[[str], str] = str) 
     ]
 
 
-def _published(dataset_name: str, keys: list[str]) -> tuple[list[list[Cell]], list[str]]:
-    """The data set's published rows, with their scores as printed, and their notes."""
-    lines = files("attncap.report").joinpath("published.csv").read_text("utf-8").splitlines()
-    entries = [entry for entry in csv.DictReader(lines) if entry["dataset"] == dataset_name]
-    entries = [entry for entry in entries if any(map(entry.get, keys))]
-    sources = list(dict.fromkeys(entry["source"] for entry in entries))
-    rows = [
-        [
-            Cell(f"{entry['label']} (published {'abcdefgh'[sources.index(entry['source'])]})"),
-            *(
-                Cell(entry[k], float(entry[k]) / 100) if entry.get(k) else Cell(MISSING)
-                for k in keys
-            ),
-        ]
-        for entry in entries
-    ]
-    if not rows:
-        return [], []
-    cited = "; ".join(
-        f"{mark}, {source}" for mark, source in zip("abcdefgh", sources, strict=False)
-    )
-    notes = [f"Published rows were not measured here, and their settings differ. Sources: {cited}."]
-    if any(source.startswith("Xu") for source in sources):
-        notes.append(XU_NOTE)
-    return rows, notes
-
-
 def _grounding(study: Study) -> list[Table]:
     keys, rows = ["grounding", "grounding_uniform", "grounding_other", "region_recall"], []
     for name, variant in study.variants.items():
@@ -150,21 +137,18 @@ def _grounding(study: Study) -> list[Table]:
 
 
 def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
-    variants, measured = list(study.variants.values()), [*study.columns, "CIDEr_shuffled"]
-    shown = chosen_columns(study, ["seeds", *measured])
-    # The papers report on test images, so their rows do not belong beside any other split.
-    published, published_notes = (
-        _published(dataset_name, list(shown)) if study.split == "test" else ([], [])
-    )
+    variants = list(study.variants.values())
+    costs = cost_columns(variants)
+    shown = chosen_columns(study, ["seeds", *study.columns, "CIDEr_shuffled", *costs])
+    published, published_notes = published_rows(study, dataset_name, list(shown))
     table = Table(
         f"Scores on {dataset_name}",
         ["Variant", *(column.label for column in shown.values())],
         score_rows(study, variants, shown),
         [
             scale_note(study, variants),
-            *([BOLD_NOTE] if len(variants) > 1 else []),
-            *column_notes(study, variants),
-            *([SHUFFLED_NOTE] if "CIDEr_shuffled" in shown else []),
+            *bold_notes(study, variants),
+            *column_notes(study, variants, shown),
             *control_warning(study),
             *published_notes,
             *signature_notes(variants, study.settings.shown),
@@ -174,11 +158,12 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
     )
     rows: list[Row] = [
         {
-            "variant": v.name,
-            **{key: v.score(key) for key in [*measured, *study.controls]},
-            "seeds": len(v.runs),
+            "variant": variant.name,
+            **{key: variant.score(key) for key in [*study.scores, "CIDEr_shuffled"]},
+            "seeds": len(variant.runs),
+            **cost_fields(variant, costs),
         }
-        for v in variants
+        for variant in variants
     ]
     return Result(
         "comparison",
@@ -189,28 +174,32 @@ def comparison(study: Study, dataset_name: str, notes: list[str]) -> Result:
 
 
 def interval_table(study: Study) -> Result:
-    csv_rows, rows = [], []
+    variants, csv_rows = list(study.variants.values()), []
     # Some scores have no interval, whatever the images.
     drawn = {key for found in study.intervals.values() for key in found}
     shown = {k: c for k, c in chosen_scores(study).items() if k in drawn or not drawn}
-    for name, found in study.intervals.items():
-        row: Row = {"variant": name}
-        cells = {}
+    cells: dict[str, list[Cell]] = {metric: [] for metric in study.columns}
+    for variant in variants:
+        row: Row = {"variant": variant.name}
         for metric, column in study.columns.items():
-            variant, interval = study.variants[name], found.get(metric)
+            interval = study.intervals[variant.name].get(metric)
             low, high = (interval.low, interval.high) if interval else (None, None)
             row[metric], row[f"{metric}_sd"] = variant.score(metric), variant.spread(metric)
             row[f"{metric}_low"], row[f"{metric}_high"] = low, high
-            cells[metric] = interval_cell(low, high, scale=column.scale)
+            cells[metric].append(interval_cell(low, high, scale=column.scale))
         csv_rows.append(row)
-        rows.append([Cell(study.settings.shown(name)), *(cells[metric] for metric in shown)])
+    names = [Cell(study.settings.shown(variant.name)) for variant in variants]
+    by_column = [names, *(lettered(cells[metric], variants, metric) for metric in shown)]
+    rows = [list(row) for row in zip(*by_column, strict=True)]
     note = (
         f"On the scale of the scores, from {study.settings.resamples:,} bootstrap resamples of the "
         f"{SPLITS[study.split]} images, for the mean over seeds. These intervals leave out the "
         "noise between seeds. Two that overlap can still differ in a paired test."
     )
     header = ["Variant", *(column.label for column in shown.values())]
-    table = Table("95% intervals of the scores", header, rows, [note])
+    table = Table(
+        "95% intervals of the scores", header, rows, [note, *basis_notes(variants, shown)]
+    )
     return Result("intervals", [], csv_rows, [table])
 
 

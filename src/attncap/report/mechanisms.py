@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from attncap.report.study import Contrast, Study, Variant
+from attncap.report.study import Contrast, Study
 from attncap.report.table import MISSING, Cell, Row, Table, points, to_csv
+from attncap.report.variant import Variant
 
 # Unused: a slot below this fraction of uniform attention; a term below this of what it is added to.
 MIN_OF_EVEN_SHARE = 0.1

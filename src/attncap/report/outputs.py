@@ -14,12 +14,16 @@ def _in_every_format(names: list[str]) -> list[str]:
     return [f"{name}.{suffix}" for name in names for suffix in TABLE_FORMATS]
 
 
+def _plots(names: list[str]) -> list[str]:
+    return [f"{name}.{suffix}" for name in names for suffix in ("png", "pdf")]
+
+
 # What only some experiments write. Left from an earlier run, it would look current.
 _CLAIMS = ["sentinel", "grounding", "relations"]
 _TESTS = ["leader", "ablation", "pairs"]
 OPTIONAL = [
     *(f"tables/{name}" for name in _in_every_format([*_TESTS, "sentinel_words", *_CLAIMS])),
-    *(f"plots/{name}.png" for name in ["differences", *_CLAIMS]),
+    *(f"plots/{name}" for name in _plots(["differences", *_CLAIMS])),
 ]
 
 
@@ -33,13 +37,13 @@ def table_files(variants: list[str], settings: ReportSettings) -> list[str]:
 
 def plot_files(variants: list[str], settings: ReportSettings) -> list[str]:
     tested = settings.ablation_pairs(variants) or settings.further_pairs(variants)
-    return ["scores.png", "learning_curves.png", *(["differences.png"] if tested else [])]
+    return _plots(["scores", "learning_curves", *(["differences"] if tested else [])])
 
 
 def sweep_files(variants: Iterable[str]) -> tuple[list[str], list[str]]:
     """The tables and the plots of these variants' sweeps."""
     names = [f"sweep_{variant}" for variant in variants]
-    return _in_every_format(names), [f"{name}.png" for name in names]
+    return _in_every_format(names), _plots(names)
 
 
 def claim_table_files(sentinel: bool, scenes: bool) -> list[str]:
@@ -49,17 +53,18 @@ def claim_table_files(sentinel: bool, scenes: bool) -> list[str]:
 
 
 def claim_plot_files(sentinel: bool, scenes: bool) -> list[str]:
-    return [f"{name}.png" for name in _claims(sentinel, scenes)]
+    return _plots(_claims(sentinel, scenes))
 
 
 def _claims(sentinel: bool, scenes: bool) -> list[str]:
     return (["sentinel"] if sentinel else []) + (["grounding", "relations"] if scenes else [])
 
 
-def picture_files(attention: Iterable[str | Path]) -> list[str]:
+def picture_files(attention: Iterable[str | Path], examples: bool = False) -> list[str]:
     """One picture for each variant among these attention files, and the sheet of captions."""
     variants = by_variant(Path(path) for path in attention)
-    return ["captions.png", *(f"attention/{variant}.png" for variant in variants)]
+    figure = _plots(["examples"]) if examples else []
+    return ["captions.png", *figure, *(f"attention/{variant}.png" for variant in variants)]
 
 
 def by_variant(paths: Iterable[Path]) -> dict[str, list[Path]]:

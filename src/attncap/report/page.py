@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from attncap.data.attention import Attention
 from attncap.errors import InputError
-from attncap.report.ablation import lead_in_words
+from attncap.report.differences import lead_in_words
 from attncap.report.gallery import Exhibit
 from attncap.report.layout import SPLITS
 from attncap.report.pictures import BOXES_SHOWN, HEAT, SATURATION, heat_levels

@@ -167,12 +167,12 @@ def draw_attention(image: Image.Image, attention: Attention, path: Path) -> None
     _save([_word_by_word(image, attention)], path)
 
 
-def draw_variant(variant: str, exhibits: Sequence[Exhibit], path: Path) -> None:
+def draw_variant(variant: str, exhibits: Sequence[Exhibit], path: Path, title: str) -> None:
     """One variant's attention on each exhibit."""
     shown = [
         _word_by_word(e.image, e.attention[variant]) for e in exhibits if variant in e.attention
     ]
-    _save([_text(variant, 4 * PANEL, bold=True), *shown], path)
+    _save([_text(title, 4 * PANEL, bold=True), *shown], path)
 
 
 def draw_sheet(exhibits: Sequence[Exhibit], path: Path) -> None:

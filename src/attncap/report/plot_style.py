@@ -1,7 +1,7 @@
 """The look that all plots share. A plot does not depend on the user's matplotlibrc or the date."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +9,7 @@ import matplotlib.style
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from attncap.report.fonts import font_families
 from attncap.report.table import one_line, points
@@ -16,10 +17,12 @@ from attncap.util.files import atomic_path
 
 # Distinguishable with any common colour blindness.
 BLUE, ORANGE, GREY, INK = "#2f6fad", "#d9730d", "#7f8995", "#1f2933"
+PALETTE = (BLUE, ORANGE, "#009e73", "#cc79a7", "#56b4e9", "#b59f00", INK, GREY)
 NARROW = 3.6  # inches: on a phone, its letters are then as large as the page's
 
 STYLE = {
     "text.parse_math": False,  # a $ in a word is a $
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "font.size": 9,
     "figure.titlesize": 11,
     "figure.labelsize": 9,
@@ -35,15 +38,28 @@ STYLE = {
 
 
 @contextmanager
-def figure(path: Path, title: str, width: float, height: float) -> Iterator[Figure]:
-    with matplotlib.style.context(["default", STYLE]), atomic_path(path) as temporary:
+def figure(path: Path, title: str, width: float, height: float, dpi: int = 130) -> Iterator[Figure]:
+    """Saved as a PNG, and unless it is for a phone also as a PDF beside it."""
+    with matplotlib.style.context(["default", STYLE]):
         lines = [
             part for line in title.split("\n") for part in textwrap.wrap(line, int(11 * width))
         ]
-        canvas = Figure(figsize=(width, height + 0.2 * (len(lines) - 1)))
+        canvas = Figure(figsize=(width, height + 0.2 * len(lines[1:])))
         canvas.suptitle("\n".join(lines))
         yield canvas
-        canvas.savefig(temporary, format="png", dpi=130, metadata={"Software": None})
+        with atomic_path(path) as temporary:
+            canvas.savefig(temporary, format="png", dpi=dpi, metadata={"Software": None})
+        if width != NARROW:
+            canvas.set_layout_engine("none")  # it is laid out already, which takes the longest
+            with atomic_path(path.with_suffix(".pdf")) as temporary:
+                undated = dict.fromkeys(["CreationDate", "Creator", "Producer"])
+                canvas.savefig(temporary, format="pdf", dpi=dpi, metadata=undated)
+
+
+def remove(path: Path) -> None:
+    """A plot left from an earlier run would look current."""
+    for file in path, path.with_suffix(".pdf"):
+        file.unlink(missing_ok=True)
 
 
 def nothing_to_show(path: Path) -> None:
@@ -64,12 +80,16 @@ def panels(
         legend(canvas)
 
 
+def with_fonts(texts: Iterable[Text]) -> None:
+    for text in texts:
+        text.set_fontfamily(font_families(text.get_text()))
+
+
 def name_rows(axes: Axes, names: Sequence[str]) -> None:
     """Label one row for each name, from the top down."""
     letters = 24 if axes.figure.bbox.width <= NARROW * axes.figure.dpi else 48
     axes.set_yticks(range(len(names)), [textwrap.fill(one_line(name), letters) for name in names])
-    for label in axes.get_yticklabels():
-        label.set_fontfamily(font_families(label.get_text()))
+    with_fonts(axes.get_yticklabels())
     axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.grid(axis="x")
@@ -91,13 +111,19 @@ def bar(axes: Axes, row: int, value: float, low: float | None, high: float | Non
     axes.barh(row, 100 * value, height=0.66, color=BLUE, alpha=0.8)
     if low is not None and high is not None:
         axes.plot([100 * low, 100 * high], [row, row], color=INK, label="95% interval")
+    label_row(axes, row, points(value))
+
+
+def label_row(axes: Axes, row: int, text: str, colour: str = "black") -> None:
+    """To the right of the panel."""
     axes.annotate(
-        points(value),
+        text,
         (1, row),
         xycoords=axes.get_yaxis_transform(),
         xytext=(3, 0),
         textcoords="offset points",
         va="center",
+        color=colour,
     )
 
 

@@ -1,145 +1,118 @@
-"""Score bars, learning curves, differences with their intervals, and sweeps."""
+"""Scores and differences with their intervals, and sweeps."""
 
 import math
 import textwrap
 from collections.abc import Callable
-from itertools import zip_longest
 from pathlib import Path
 
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from attncap.config.training import DecodingSettings
-from attncap.report.layout import SPLITS, chosen_columns, chosen_scores
+from attncap.report.curves import plot_curves
+from attncap.report.differences import caveats, judged
+from attncap.report.layout import SPLITS, by_regime, chosen_columns, grouped
 from attncap.report.plot_style import (
     BLUE,
     GREY,
     INK,
     NARROW,
     ORANGE,
-    bar,
     figure,
+    label_row,
     legend,
-    mark,
     name_rows,
     panels,
+    remove,
 )
-from attncap.report.study import JUDGED, Study, Variant
+from attncap.report.study import Study
 from attncap.report.sweeps import Outcome, as_text
+from attncap.report.table import points
+from attncap.report.variant import Variant
 
-HEADLINE = ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
-CURVES_ACROSS = 5
-VERDICT_LOOKS = {  # colour and fill
-    "better": (BLUE, BLUE),
-    "worse": (ORANGE, ORANGE),
-    "equivalent": (INK, INK),
-    "undecided": (GREY, "white"),
+HEADLINE = ("Bleu_4", "METEOR", "CIDEr", "perplexity", "ROUGE_L")  # the first four measured
+SHADE = "#eef1f4"
+VERDICT_LOOKS = {  # colour, fill and shape
+    "better": (BLUE, BLUE, "o"),
+    "worse": (ORANGE, ORANGE, "o"),
+    "negligible": (INK, "white", "s"),
+    "equivalent": (INK, INK, "s"),
+    "undecided": (GREY, "white", "o"),
 }
 
 
-def _headline(study: Study) -> list[str]:
-    variants, chosen = study.variants.values(), chosen_columns(study, list(HEADLINE))
-    shares = [key for key, col in chosen.items() if key in study.columns and col.scale == 100]
-    measured = [m for m in shares if any(variant.score(m) is not None for variant in variants)]
-    return measured[: len(HEADLINE)] or ["CIDEr"]
+def _headline(study: Study) -> dict[str, set[str]]:
+    """For each score to draw, the variants whose values can stand on one axis."""
+    drawn = {}
+    for key in (key for key in chosen_columns(study, HEADLINE) if key in study.columns):
+        measured = [v for v in study.variants.values() if v.score(key) is not None]
+        if groups := grouped(measured, lambda v, key=key: v.basis(key)):  # type: ignore[misc]
+            drawn[key] = {variant.name for variant in max(groups, key=len)}
+    return dict(list(drawn.items())[:4]) or {"CIDEr": set(study.variants)}
 
 
-def _score_bars(study: Study, path: Path, narrow: bool) -> None:
-    metrics, names = _headline(study), list(map(study.settings.shown, study.variants))
-    title = f"Scores on the {SPLITS[study.split]} split, times 100"
-    with panels(path, title, len(metrics), 3 + 2 * len(metrics), len(names), narrow) as made:
-        for axes, metric in zip(made, metrics, strict=True):
-            for row, variant in enumerate(study.variants.values()):
-                if (score := variant.score(metric)) is None:
-                    continue
-                found = study.intervals[variant.name].get(metric)
-                bar(axes, row, score, *((found.low, found.high) if found else (None, None)))
-                for value in variant.by_seed(metric) if len(variant.runs) > 1 else []:
-                    mark(axes, row - 0.25, value, "one seed", INK, "v")
-                if metric == "CIDEr":
-                    shuffled = variant.score("CIDEr_shuffled")
-                    mark(axes, row, shuffled, "shuffled references", ORANGE, "D")
-            name_rows(axes, names)
-            axes.set_title(study.columns[metric].label)
+def _dot(axes: Axes, row: int, study: Study, variant: Variant, metric: str) -> None:
+    column, score = study.columns[metric], variant.score(metric) or 0
+    if found := study.intervals[variant.name].get(metric):
+        ends = [column.scale * found.low, column.scale * found.high]
+        axes.plot(ends, [row, row], color=BLUE, alpha=0.45, lw=2, label="95% interval")
+    if len(seeds := column.scale * variant.by_seed(metric)) > 1:
+        axes.plot(seeds, [row] * len(seeds), "|", color=INK, ms=9, mew=0.8, label="one seed")
+    axes.plot(column.scale * score, row, "o", color=BLUE, ms=5, label="score")
+    label_row(axes, row, points(score, False, column.scale, column.places))
 
 
-def _curves(variant: Variant, split: str, measure: str) -> list[pd.Series]:
-    """For each seed, a measure by epoch."""
-    table = variant.table.dropna()
-    rows = table[(table.split == split) & (table.measure == measure)]
-    return [run.set_index("epoch").value for _, run in rows.groupby("seed", sort=False)]
-
-
-def _draw_curves(left: Axes, right: Axes, variant: Variant) -> str:
-    """Returns what the right axis shows."""
-    for metric, name, colour in ("CIDEr", "CIDEr", BLUE), ("Bleu_4", "B-4", ORANGE):
-        kept = variant.by_seed("best_epoch")
-        for scores, best in zip_longest(_curves(variant, "val", metric), kept):
-            left.plot(100 * scores, ".-", color=colour, ms=4, label=f"validation {name}")
-            if best in scores.index:
-                left.plot(best, 100 * scores[best], "o", color=INK, mfc="none", label="epoch kept")
-    # The self-critical loss only carries a gradient. Its value says nothing of progress.
-    key, line = ("reward", ".:") if _curves(variant, "train", "reward") else ("loss", ".-")
-    for values in _curves(variant, "train", key):
-        right.plot(values, line, color=GREY, ms=4, label=f"training {key}")
-    return key
-
-
-def _decoding(variant: Variant) -> str:
-    if not (recipe := variant.runs[0].training.get("recipe")):
-        return "decoding not recorded"
-    used = DecodingSettings(**recipe["training"]["validation"])
-    search = "sampled" if used.samples else "greedy" if used.beam == 1 else f"beam {used.beam}"
-    parts = [search, f"up to {used.max_length} words"]
-    if used.length_normalisation:
-        parts.append(f"normalised by {used.length_normalisation:g}")
-    if used.no_repeat_ngram:
-        parts.append(f"no repeated {used.no_repeat_ngram}-gram")
-    return ", ".join(parts)
-
-
-def _learning_curves(study: Study, trained: list[Variant], path: Path, narrow: bool) -> None:
-    columns = 1 if narrow else min(len(trained), CURVES_ACROSS)
-    rows, decodings = math.ceil(len(trained) / columns), set(map(_decoding, trained))
-    size = (NARROW, 1.2 + 1.7 * rows) if narrow else (max(7.5, 2.5 * columns), 0.9 + 2.2 * rows)
-    title = "Learning curves: validation times 100 (left), training (right)"
-    if len(decodings) == 1:
-        title += f"\nValidation: {min(decodings)}"
+def _scores(study: Study, path: Path, narrow: bool) -> None:
+    """Rows of another regime get axes of their own, or they would squeeze the rest together."""
+    metrics, variants = _headline(study), list(study.variants.values())
+    alike, *apart = by_regime(variants)
+    blocks = [alike, [v for group in apart for v in group]] if alike[1:] and apart else [variants]
+    title = f"Scores on the {SPLITS[study.split]} split, with intervals over images"
+    heights = [len(block) + 0.4 for block in blocks]
+    tall = 0.24 * sum(heights) + 0.45 * len(blocks)
+    size = (
+        (NARROW, 1.1 + len(metrics) * (tall + 0.3))
+        if narrow
+        else (3 + 2 * len(metrics), 1.1 + tall)
+    )
     with figure(path, title, *size) as canvas:
-        first, alike = None, dict[str, Axes]()
-        for place, variant in enumerate(trained, 1):
-            axes = canvas.add_subplot(rows, columns, place, sharex=first, sharey=first)
-            first = first or axes
-            right = axes.twinx()
-            if (other := alike.setdefault(_draw_curves(axes, right, variant), right)) is not right:
-                right.sharey(other)
-                right.autoscale(axis="y")
-            decoding = textwrap.wrap(_decoding(variant), 28) if len(decodings) > 1 else []
-            axes.set_title(textwrap.fill(study.settings.shown(variant.name), 28))
-            axes.set_xlabel("\n".join(["epoch", *decoding]))
-            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
-            axes.yaxis.set_major_locator(MaxNLocator(4))
-            axes.grid(axis="y")
-            right.yaxis.set_major_locator(MaxNLocator(3))
-            right.tick_params(colors=GREY)
-        canvas.axes[0].set_ylim(bottom=0)
+        stacked = len(metrics) if narrow else 1
+        shape = stacked * len(blocks), len(metrics) // stacked
+        made = canvas.subplots(*shape, squeeze=False, height_ratios=heights * stacked)
+        columns = made.T.reshape(len(metrics), len(blocks))
+        for place, (column, (metric, drawn)) in enumerate(
+            zip(columns, metrics.items(), strict=True)
+        ):
+            for axes, block in zip(column, blocks, strict=True):
+                for row, variant in enumerate(block):
+                    if variant.name in drawn:
+                        _dot(axes, row, study, variant, metric)
+                name_rows(axes, [study.settings.shown(variant.name) for variant in block])
+                axes.tick_params(labelleft=narrow or place == 0)
+                axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+                if not axes.lines:
+                    axes.set_xticks([])
+                    axes.set_frame_on(False)
+                elif axes is not column[0] and column[0].lines:
+                    axes.axvspan(*column[0].get_xlim(), color=SHADE, label="the range above")
+            heading = study.columns[metric]
+            lower = "" if heading.higher_is_better else "\n(lower is better)"
+            column[0].set_title(heading.label + lower)
         legend(canvas)
 
 
 def _differences(study: Study, path: Path, narrow: bool) -> None:
     contrasts, margins = study.ablation + study.pairs, study.settings.margins
-    wanted = [m for m in JUDGED if m == "CIDEr" or m in chosen_scores(study)]
-    metrics = [m for m in wanted if any(m in contrast.differences for contrast in contrasts)]
+    metrics, notes = judged(contrasts, study), [caveats(c, study) for c in contrasts]
+    width = 4 + 3 * len(metrics) + (1.5 if any(notes) else 0)
     noise = "images and seeds" if contrasts[0].noise == "images and seeds" else "images alone"
     title = f"Differences, with 95% intervals over {noise}"
     shown = study.settings.shown
     names = [f"{shown(c.pair.variant)} − {shown(c.pair.against)}" for c in contrasts]
-    with panels(path, title, len(metrics), 4 + 3 * len(metrics), len(names), narrow) as made:
+    with panels(path, title, len(metrics), width, len(names), narrow) as made:
         for axes, metric in zip(made, metrics, strict=True):
             is_cider = metric == "CIDEr"
             margin = margins.cider_points if is_cider else margins.perplexity_percent
-            axes.axvspan(-margin, margin, color="#eef1f4", label="too small to matter")
+            axes.axvspan(-margin, margin, color=SHADE, label="too small to matter")
             axes.axvline(0, color=INK, linewidth=0.8)
             for row, contrast in enumerate(contrasts):
                 if found := contrast.differences.get(metric):
@@ -147,23 +120,25 @@ def _differences(study: Study, path: Path, narrow: bool) -> None:
                     low, value, high = (
                         100 * x / (base or 1) for x in (found.low, found.value, found.high)
                     )
-                    colour, fill = VERDICT_LOOKS[verdict := contrast.verdicts[metric]]
+                    colour, fill, shape = VERDICT_LOOKS[verdict := contrast.verdicts[metric]]
                     axes.plot([low, high], [row, row], color=colour)
-                    axes.plot(value, row, "o", color=colour, mfc=fill, label=verdict)
+                    axes.plot(value, row, shape, color=colour, mfc=fill, label=verdict)
             if study.ablation and study.pairs:
                 axes.axhline(len(study.ablation) - 0.5, color=GREY, linewidth=0.8, linestyle=":")
             name_rows(axes, names)
             axes.set_title(
                 "CIDEr, in points" if is_cider else "Perplexity, in %\n(lower is better)"
             )
+        for row, note in enumerate([] if narrow else notes):  # a page has the table just above
+            label_row(made[-1], row, textwrap.fill(note, 34), GREY)
 
 
 def plot_scores(study: Study, folder: Path, narrow: bool = False) -> None:
-    _score_bars(study, folder / "scores.png", narrow)
+    _scores(study, folder / "scores.png", narrow)
     curves = folder / "learning_curves.png"
-    curves.unlink(missing_ok=True)
+    remove(curves)
     if trained := [variant for variant in study.variants.values() if variant.table.epoch.any()]:
-        _learning_curves(study, trained, curves, narrow)
+        plot_curves(study, trained, curves, narrow)
     if study.ablation or study.pairs:
         _differences(study, folder / "differences.png", narrow)
 

@@ -51,7 +51,7 @@ def rank_images(dataset: Dataset, study: Study, captions: list[Path]) -> Ranking
     """Each variant's first seed, so that a score belongs to the caption beside it."""
     shown = {VERDICT_METRIC: study.columns[VERDICT_METRIC]} | chosen_scores(study)
     files, variants = by_variant(captions), []
-    ids = [str(image) for image in next(iter(study.variants.values())).runs[0].image_ids]
+    ids = [str(image) for image in study.image_ids]
     for name, variant in study.variants.items():
         run = variant.runs[0]
         path = next((p for p in files.get(name, []) if f".seed{run.seed}." in p.name), None)
@@ -64,7 +64,15 @@ def rank_images(dataset: Dataset, study: Study, captions: list[Path]) -> Ranking
             if key in shown and np.isfinite(values).all()
         }
         texts = [by_image[image] for image in ids]
-        variants.append({"name": study.settings.shown(name), "captions": texts, "scores": scores})
+        bases = {key: variant.basis(key) for key in scores}
+        variants.append(
+            {
+                "name": study.settings.shown(name),
+                "captions": texts,
+                "scores": scores,
+                "bases": bases,
+            }
+        )
     examples = {str(example.id): example for example in dataset.examples}
     names = list(study.variants)
     pair = [(c.pair.variant, c.pair.against) for c in study.leader] or [(names[0], names[0])]
@@ -73,6 +81,7 @@ def rank_images(dataset: Dataset, study: Study, captions: list[Path]) -> Ranking
         "references": [examples[image].references for image in ids],
         "variants": variants,
         "metrics": {key: column.label for key, column in shown.items()},
+        "lowerIsBetter": [key for key, column in shown.items() if not column.higher_is_better],
         "pair": list(map(names.index, pair[0])),
     }
     return Ranking(data, [dataset.image_path(examples[image]) for image in ids])

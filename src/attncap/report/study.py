@@ -1,14 +1,13 @@
-"""An experiment's score files, grouped by variant, and the tests between them."""
+"""An experiment's scores, grouped by variant, and the tests between them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from attncap.config.models import as_stored
 from attncap.config.report import PairSettings, ReportSettings
 from attncap.errors import InputError
 from attncap.metrics.metric import Column
@@ -18,42 +17,22 @@ from attncap.metrics.significance import (
     Difference,
     Interval,
     Noise,
+    Origin,
+    Runs,
     difference,
     holm,
     intervals,
-    paired_test,
     resample,
     verdicts,
 )
-from attncap.metrics.statistics import ImageStatistics, columns
+from attncap.metrics.statistics import columns
+from attncap.report.variant import Variant, recipe_of, signature_of
 
 # One measure of captions gets a verdict, since the best of seven would pass by chance too often.
 VERDICT_METRIC = "CIDEr"
 JUDGED = (VERDICT_METRIC, "perplexity")
 ALPHA = round(1 - CONFIDENCE, 9)
 RUN_COLUMNS = ["variant", "seed", "split", "epoch", "measure", "value"]
-
-
-@dataclass(frozen=True)
-class Variant:
-    name: str
-    runs: list[ScoreRecord]
-    table: pd.DataFrame  # its rows of the table of runs
-
-    def by_seed(self, measure: str) -> pd.Series:
-        """Empty unless every seed has the value: a mean over only some would mislead."""
-        values = self.table.value[self.table.epoch.isna() & (self.table.measure == measure)]
-        return values if len(values) == len(self.runs) else values[:0]
-
-    def score(self, measure: str) -> float | None:
-        return float(values.mean()) if len(values := self.by_seed(measure)) else None
-
-    def spread(self, measure: str) -> float | None:
-        return float(values.std()) if len(values := self.by_seed(measure)) > 1 else None
-
-    @property
-    def per_image(self) -> list[ImageStatistics]:
-        return [run.per_image for run in self.runs]
 
 
 @dataclass(frozen=True)
@@ -66,7 +45,6 @@ class Contrast:
     corrected_images: dict[str, float] = field(default_factory=dict)
     corrected: dict[str, float] = field(default_factory=dict)
     verdicts: dict[str, str] = field(default_factory=dict)  # for the metrics of JUDGED
-    is_paired: bool = False  # by seed, since the variant was trained from the other's models
 
     @property
     def noise(self) -> Noise:
@@ -79,26 +57,12 @@ class Contrast:
         return "images" if self.corrected_images[metric] < ALPHA else "none"
 
 
-def _drop_other_vocabularies(records: list[ScoreRecord]) -> None:
-    """Fewer words make any caption likelier, so perplexity stays with the commonest vocabulary."""
-    measured = [record for record in records if "perplexity" in record.scores]
-    vocabularies = [record.training.get("vocabulary") for record in measured]
-    for record, vocabulary in zip(measured, vocabularies, strict=True):
-        if vocabulary != max(vocabularies, key=vocabularies.count):
-            del record.scores["perplexity"], record.per_image.rows["perplexity"]
-
-
-def _signature(record: ScoreRecord) -> dict[str, str]:
-    return dict(field.partition(":")[::2] for field in record.signature.split("|"))
-
-
 def _made_with(record: ScoreRecord) -> dict[str, Any]:
-    fields: dict[str, Any] = _signature(record)
+    fields: dict[str, Any] = signature_of(record)
     for key in ("scorer", "tokeniser"):  # the two scorers agree on what both measure
         fields.pop(key, None)
-    if (recipe := record.training.get("recipe")) and "model" in recipe:
-        recipe = recipe | {"model": as_stored(recipe["model"])}
-    return fields | {"parameters": record.training.get("parameters"), "recipe": recipe}
+    fields |= {key: value for key, value in record.training.items() if key == "vocabulary"}
+    return fields | {"parameters": record.training.get("parameters"), "recipe": recipe_of(record)}
 
 
 def _differing(one: Any, other: Any, where: str = "") -> list[str]:
@@ -111,14 +75,17 @@ def _differing(one: Any, other: Any, where: str = "") -> list[str]:
 
 
 class Study:
-    def __init__(self, paths: Iterable[Path], settings: ReportSettings) -> None:
+    def __init__(self, scores: Iterable[Path | ScoreRecord], settings: ReportSettings) -> None:
         self.settings = settings
         grouped: dict[str, list[ScoreRecord]] = {}
-        records = [(path, ScoreRecord.load(path)) for path in paths]
+        records = [
+            (s, ScoreRecord.load(s)) if isinstance(s, Path) else (f"{s.variant}.seed{s.seed}", s)
+            for s in scores
+        ]
         if not records:
             raise InputError("there are no score files to report on")
         first_path, first = records[0]
-        self.split, self.images = first.split, len(first.image_ids)
+        self.split, self.image_ids, self.images = first.split, first.image_ids, len(first.image_ids)
         by_image: dict[str | None, str] = {}
         for path, record in records:
             if (record.split, record.image_ids) != (first.split, first.image_ids):
@@ -126,7 +93,7 @@ class Study:
                     f"{path}: scored on other images than {first_path}, so the two cannot be "
                     "compared. Run both again on one split."
                 )
-            ours, theirs = (_signature(run).get("references") for run in (record, first))
+            ours, theirs = (signature_of(run).get("references") for run in (record, first))
             if ours == theirs and record.references:  # the same ones may be of other images
                 ours, theirs = record.references, by_image.setdefault(ours, record.references)
             if ours != theirs:
@@ -144,7 +111,6 @@ class Study:
                     "variant. Run it again, or remove it."
                 )
             runs.append(record)
-        _drop_other_vocabularies([record for _, record in records])
         self.runs = table = runs_table(record for _, record in records)
         self.variants = {
             name: Variant(name, runs, table[table.variant == name])
@@ -153,9 +119,8 @@ class Study:
         # A score whose metric's plugin is absent is still shown, though it cannot be tested.
         known = columns(name for _, record in records for name in record.per_image.rows)
         scored = (key for _, record in records for key in record.scores if key != "CIDEr_shuffled")
-        every = {key: known.get(key, Column(key)) for key in scored}
+        self.scores = every = {key: known.get(key, Column(key)) for key in scored}
         self.columns = {key: column for key, column in every.items() if not column.is_control}
-        self.controls = {key: column for key, column in every.items() if column.is_control}
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
@@ -167,52 +132,65 @@ class Study:
 
     @cached_property
     def ablation(self) -> list[Contrast]:
-        return self._test(self.settings.ablation_pairs(list(self.variants)))
+        return self.contrasts(self.settings.ablation_pairs(list(self.variants)))
 
     @cached_property
     def pairs(self) -> list[Contrast]:
-        return self._test(self.settings.further_pairs(list(self.variants)))
+        return self.contrasts(self.settings.further_pairs(list(self.variants)))
 
     @cached_property
     def leader(self) -> list[Contrast]:
         """The best CIDEr against the next. A two-sided test allows for their being chosen so."""
         names = sorted(self.variants, key=lambda v: -(self.variants[v].score(VERDICT_METRIC) or 0))
-        return self._test([PairSettings(variant=names[0], against=v) for v in names[1:2]])
+        return self.contrasts([PairSettings(variant=names[0], against=v) for v in names[1:2]])
 
     def against_zero(self, name: str, metric: str) -> Difference | None:
         """For a score that is itself a gain. Such gains differ too much in size to pool seeds."""
-        runs = resample(self.variants[name].per_image, self.settings.resamples).get(metric)
+        runs = self._resampled[name].get(metric)
         return None if runs is None else difference(runs, None, self.images)
 
     def _ancestor(self, name: str) -> str:
-        """The first of the variants that this one was trained from, as far as the scores tell."""
+        """The first variant whose trained models this one comes from, as far as the scores tell."""
         for _ in self.variants:  # bounded, since renamed score files could name each other
             if name in self.variants:
-                name = self.variants[name].runs[0].training.get("follows") or name
-        return name
+                name = self.variants[name].parent or name
+        if not (root := self.variants.get(name)) or not root.family:
+            return name
+        return next(other for other, v in self.variants.items() if v.is_trained_as(root))
+
+    def _resample(self, variant: Variant) -> dict[str, Runs]:
+        runs = sorted(variant.runs, key=lambda run: run.seed)
+        # The seeds of a system that was trained elsewhere are mere numbers.
+        seeds = () if "system" in variant.signature else tuple(run.seed for run in runs)
+        ancestor = self._ancestor(variant.name)
+        origin = Origin(ancestor, variant.family or ancestor, seeds)
+        found = resample([run.per_image for run in runs], self.settings.resamples)
+        return {key: replace(found[key], origin=origin) for key in found if key in self.columns}
+
+    @cached_property
+    def _resampled(self) -> dict[str, dict[str, Runs]]:
+        return {name: self._resample(variant) for name, variant in self.variants.items()}
 
     def _contrast(self, pair: PairSettings) -> Contrast:
         one, other = (self.variants[name] for name in (pair.variant, pair.against))
-        sides = one.per_image, other.per_image
-        parents = {run.seed: run.per_image for run in other.runs}
-        follows = all(
-            r.training.get("follows") == other.name and r.seed in parents for r in one.runs
-        )
-        if follows:
-            sides = sides[0], [parents[run.seed] for run in one.runs]
         margins = {
-            VERDICT_METRIC: self.settings.margins.cider_points / 100,
+            VERDICT_METRIC: self.settings.margins.cider_points,
             "perplexity": self.settings.margins.perplexity_percent
-            / 100
             * (other.score("perplexity") or 0),
         }
-        pool = [variant.per_image for variant in self.variants.values()]
-        ancestors = list(map(self._ancestor, self.variants))
-        found = paired_test(*sides, self.settings.resamples, pool, follows, margins, ancestors)
-        differences = {metric: found[metric] for metric in found if metric in self.columns}
-        return Contrast(pair, differences, is_paired=follows)
+        ours, theirs = self._resampled[one.name], self._resampled[other.name]
+        followed = [run for run in other.runs if run.seed in (r.seed for r in one.runs)]
+        if one.parent == other.name and len(followed) == len(one.runs):
+            theirs = self._resample(replace(other, runs=followed))
+        differences = {}
+        for key in (key for key in ours if key in theirs and one.basis(key) == other.basis(key)):
+            alike = (name for name, v in self.variants.items() if v.basis(key) == one.basis(key))
+            pool = [self._resampled[name][key] for name in alike if key in self._resampled[name]]
+            margin = margins.get(key, 0) / 100
+            differences[key] = difference(ours[key], theirs[key], self.images, pool, margin)
+        return Contrast(pair, differences)
 
-    def _test(self, pairs: list[PairSettings]) -> list[Contrast]:
+    def contrasts(self, pairs: list[PairSettings]) -> list[Contrast]:
         """Each metric's column of a table is one family for Holm's correction."""
         contrasts = list(map(self._contrast, pairs))
         for metric, column in self.columns.items():

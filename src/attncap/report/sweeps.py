@@ -80,6 +80,11 @@ def choose_winner(
             f"variants.{variant}.sweep.by: not every point has a score '{by}'"
             f"{suggest(by, shared)}. They all have {', '.join(shared)}"
         )
+    if len({study.variants[name].basis(by) for name in runs}) > 1:
+        raise ConfigError(
+            f"variants.{variant}.sweep.by: the points have different vocabularies, so their "
+            f"{by} cannot be compared"
+        )
     column = study.columns[by]
     winner = (max if column.higher_is_better else min)(scores, key=lambda name: scores[name][by])
 

@@ -15,7 +15,7 @@ from typing import Literal
 from attncap.errors import AttncapError
 from attncap.util.files import atomic_path, write_text
 
-MISSING = "–"
+MISSING, TICK = "–", "✓"
 NOTES_IN_A_FLOAT = 300  # characters
 Row = dict[str, str | int | float | None]
 _PREAMBLE = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
@@ -179,6 +179,7 @@ _LATEX = str.maketrans(
         "×": r"$\times$",
         "†": r"$^\dagger$",
         "‡": r"$^\ddagger$",
+        TICK: r"$\surd$",  # \checkmark would need a further package
     }
 )
 

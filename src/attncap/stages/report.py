@@ -7,11 +7,12 @@ from tempfile import TemporaryDirectory
 
 from attncap.config.report import ReportSettings
 from attncap.data.dataset import Dataset, Split
-from attncap.report import ablation, comparison
+from attncap.report.ablation import ablation
 from attncap.report.claim_tables import claim_results, renamed
 from attncap.report.claims import load_claims, measure
-from attncap.report.comparison import control_warning
-from attncap.report.gallery import choose_exhibits
+from attncap.report.comparison import comparison, control_warning, interval_table
+from attncap.report.differences import pair_result
+from attncap.report.gallery import choose_exhibits, named_exhibits
 from attncap.report.layout import titled
 from attncap.report.mechanisms import mechanisms_csv
 from attncap.report.outputs import by_variant
@@ -27,12 +28,15 @@ def _score_results(
     name, shown = experiment or dataset_name, study.settings.shown
     tuned = [sweep_note(sweep, shown, study.split) for sweep in sweeps]
     notes = list(dict.fromkeys([*tuned, *study.settings.notes, *(notes or [])]))
+    tested = [
+        ("leader", f"The leader against the runner-up on {dataset_name}", study.leader),
+        ("pairs", f"Differences between pairs on {dataset_name}", study.pairs),
+    ]
     results = [
-        comparison.comparison(study, dataset_name, notes),
-        comparison.interval_table(study),
-        *([ablation.ablation(study, dataset_name, notes)] if study.ablation else []),
-        *([ablation.leader(study, dataset_name)] if study.leader else []),
-        *([ablation.pairs(study, dataset_name)] if study.pairs else []),
+        comparison(study, dataset_name, notes),
+        interval_table(study),
+        *([ablation(study, dataset_name, notes)] if study.ablation else []),
+        *(pair_result(key, title, found, study) for key, title, found in tested if found),
     ]
     return [
         *(titled(result, name, study.split) for result in results),
@@ -143,12 +147,20 @@ def pictures(
     attention: list[Path],
     output: Path,
     settings: ReportSettings,
+    examples: bool = False,
 ) -> None:
-    """Write each variant's attention word by word, and the sheet of captions, into `output`."""
+    """Write each variant's attention, the sheet of captions and the `examples` into `output`."""
     from attncap.report.pictures import draw_sheet, draw_variant
 
-    count = max(settings.pictures, settings.gallery)
-    exhibits = choose_exhibits(Dataset.load(dataset), captions, attention, count)
+    data, count = Dataset.load(dataset), max(settings.pictures, settings.gallery)
+    for outdated in output.glob("examples.*"):
+        outdated.unlink()
+    if examples:
+        from attncap.report.examples import draw_examples
+
+        chosen = named_exhibits(data, captions, settings.examples)
+        draw_examples(chosen, settings.shown, output / "examples.png")
+    exhibits = choose_exhibits(data, captions, attention, count)
     named = [
         replace(exhibit, captions={settings.shown(v): text for v, text in exhibit.captions.items()})
         for exhibit in exhibits[: settings.gallery]
@@ -158,7 +170,7 @@ def pictures(
         outdated.unlink()
     for variant in by_variant(attention):
         path = output / "attention" / f"{variant}.png"
-        draw_variant(variant, exhibits[: settings.pictures], path)
+        draw_variant(variant, exhibits[: settings.pictures], path, settings.shown(variant))
 
 
 def html(
@@ -195,7 +207,8 @@ def html(
         plot_claims(renamed(stored, settings.shown), Path(folder), narrow=True)
         plot_sweeps(outcomes, settings.shown, Path(folder), narrow=True)
         narrow = sorted(Path(folder).iterdir())
-        plots = [path for path in plots if Path(folder, path.name) in narrow]  # none is empty
+        # Neither PDFs nor plots with nothing to show have a narrow copy.
+        plots = [path for path in plots if Path(folder, path.name) in narrow]
         page = render_page(
             data.name, study, results, claimed, plots, exhibits, ranking, narrow, experiment
         )

@@ -269,7 +269,10 @@ class Jobs:
 
     def pictures(self, _: object = None) -> Job:
         plan = self.plan
-        settings = {"output": plan.on_disk(self.paths.results / "pictures")}
+        settings = {
+            "output": plan.on_disk(self.paths.results / "pictures"),
+            "examples": plan.has_examples,
+        }
         read: Files = {"captions": plan.captions, "attention": plan.attention}
         read |= {"dataset": self.paths.dataset}
         return self._report("pictures", settings, read, {"files": plan.pictures})

@@ -266,7 +266,14 @@ class Plan:
 
     @property
     def pictures(self) -> list[Path]:
-        return self._under("pictures", outputs.picture_files(self.attention))
+        return self._under("pictures", outputs.picture_files(self.attention, self.has_examples))
+
+    @property
+    def has_examples(self) -> bool:
+        """Their photos are test photos, which tuning and a preflight do not caption."""
+        config = self.config
+        is_test = config.evaluate_on == "test" and not config.preflight
+        return is_test and bool(config.report.examples.photos)
 
     @cached_property
     def _claimed(self) -> tuple[bool, bool]:

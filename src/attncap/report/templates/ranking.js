@@ -17,6 +17,7 @@ function startRanking(images) {
   const figure = (value) => value.toFixed(1).replace("-", "−");
   let sides, found;
   const score = (side, image) => side.scores[metric.value][image];
+  const direction = () => (images.lowerIsBetter.includes(metric.value) ? -1 : 1);
   const gap = (image) => score(sides[0], image) - score(sides.at(-1), image);
 
   function entry(image) {
@@ -40,19 +41,20 @@ function startRanking(images) {
   function rank() {
     sides = [...new Set([variant.value, against.value])].map((index) => images.variants[index]);
     const chosen = metric.value;
-    const shared = Object.keys(images.metrics).filter((key) => sides.every((side) => key in side.scores));
+    const shared = Object.keys(images.metrics).filter((key) => sides.every((side) => key in side.scores && side.bases[key] === sides[0].bases[key]));
     metric.replaceChildren(...shared.map((key) => new Option(images.metrics[key], key, false, key === chosen)));
     const wanted = search.value.trim().toLowerCase();
     const texts = (image) => [images.files[image], ...images.references[image], ...sides.map((side) => side.captions[image])];
     const value = sides.length > 1 ? gap : (image) => score(sides[0], image);
     found = [...images.files.keys()]
       .filter((image) => !wanted || texts(image).some((text) => text.toLowerCase().includes(wanted)))
-      .sort((a, b) => order.value * (value(a) - value(b)));
-    const count = (sign) => found.filter((image) => Math.sign(gap(image)) === sign).length.toLocaleString("en");
+      .sort((a, b) => order.value * direction() * (value(a) - value(b)));
+    const count = (sign) => found.filter((image) => direction() * Math.sign(gap(image)) === sign).length.toLocaleString("en");
     status.textContent = `${found.length.toLocaleString("en")} of ${images.files.length.toLocaleString("en")} images.`;
     if (sides.length > 1) {
-      status.textContent += ` ${sides[0].name} is below ${sides[1].name} on ${count(-1)}, and above it on ${count(1)}.`;
+      status.textContent += ` ${sides[0].name} is worse than ${sides[1].name} on ${count(-1)}, and better on ${count(1)}.`;
     }
+    if (direction() < 0) status.textContent += " Lower is better.";
     list.replaceChildren();
     showMore();
   }

@@ -107,9 +107,12 @@ function connect(exhibit, byVariant) {
     }
   }
 
-  // On a phone the picture stays at the top, and the words scroll under it.
   function uncover(word) {
-    const [box, picture] = [word, exhibit.querySelector("figure")].map((e) => e.getBoundingClientRect());
+    const figure = exhibit.querySelector("figure");
+    // The browser has brought the word alone into view. A pointer's page must not move under it.
+    if (word.matches(":focus-visible")) for (const part of [figure, word]) part.scrollIntoView({ block: "nearest" });
+    // On a phone the picture stays at the top, and the words scroll under it.
+    const [box, picture] = [word, figure].map((e) => e.getBoundingClientRect());
     if (box.left < picture.right && box.top < picture.bottom) scrollBy(0, box.top - picture.bottom - 8);
   }
 
@@ -136,6 +139,16 @@ function connect(exhibit, byVariant) {
     else clear();
   });
 }
+
+// A phone hides its scroll bars, so the columns beyond the edge are named.
+const widths = new ResizeObserver((changes) => {
+  for (const { target } of changes) {
+    const beyond = [...target.querySelectorAll("th")].filter((th) => th.offsetLeft + th.offsetWidth > target.clientWidth + 1);
+    const textContent = `Swipe for ${[...new Set(beyond.map((th) => th.textContent))].join(", ")} →`;
+    Object.assign(target.previousElementSibling, { textContent, hidden: !beyond.length });
+  }
+});
+for (const table of document.querySelectorAll(".scroll")) widths.observe(table);
 
 for (const heading of document.querySelectorAll("th")) {
   heading.addEventListener("click", () => sortBy(heading));
