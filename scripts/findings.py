@@ -33,10 +33,11 @@ def findings(tables: Path) -> str:
         tested |= {(row["variant"], row.get("against", rows[0]["variant"])): row for row in rows}
     lines = ["| Paper | Claim | Test | CIDEr | Perplexity |", "| --- " * 5 + "|"]
     for paper, claim, variant, against in CLAIMS:
-        found = ["not run", "not run"]
+        test, found = f"`{variant}` against `{against}`", ["not run", "not run"]
         if row := tested.get((variant, against)):
             found = [_in_words(row, "CIDEr", 100, 1), _in_words(row, "perplexity", 1, 2)]
-        cells = [paper, claim, f"`{variant}` against `{against}`", *found]
+            test += f" ({row['confounds']})" if row["confounds"] else ""
+        cells = [paper, claim, test, *found]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 

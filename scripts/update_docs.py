@@ -20,8 +20,8 @@ def pages() -> list[Path]:
 
 
 def excerpt(markdown: str, variants: str, columns: str) -> str:
-    """Part of a file's first table. Commas separate the names."""
-    table = next(part for part in markdown.split("\n\n") if part.startswith("|"))
+    """Part of a file's first table. Commas separate the names. Bold would need all the rows."""
+    table = next(part for part in markdown.split("\n\n") if part.startswith("|")).replace("**", "")
     header, rule, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
     kept = [0, *map(header.index, columns.split(","))]
     by_variant = {row[0]: row for row in rows}

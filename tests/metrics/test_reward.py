@@ -4,8 +4,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from attncap.metrics import ngrams
 from attncap.metrics.cider import CiderReward
-from attncap.util import ngrams
 
 
 def cider_d(corpus, image, caption):

@@ -23,6 +23,7 @@ NARROW = 3.6  # inches: on a phone, its letters are then as large as the page's
 STYLE = {
     "text.parse_math": False,  # a $ in a word is a $
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "text.hinting": "no_hinting",  # text is then as wide in the PNG as in the PDF
     "font.size": 9,
     "figure.titlesize": 11,
     "figure.labelsize": 9,
