@@ -6,7 +6,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 TEXT = ["a red wall", "a green wall", " a blue ball lies on grass", "two dogs run"]
 SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 3}
-CHAT = "{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %} Answer:"
+CHAT = "{% for part in messages[0].content %}{{ part.get('text', '<image>') }}{% endfor %} Answer:"
 
 
 def tokeniser(end_first=True):

@@ -2,6 +2,7 @@ rule tables:
     input:
         job=job_file(jobs.tables),
         scores=plan.scores,
+        transfer_scores=plan.transfer_scores,
         sweeps=plan.sweeps,
     output:
         [report(path, category="Tables") for path in plan.tables],
@@ -93,6 +94,7 @@ rule html:
         job=job_file(jobs.html),
         dataset=DATASET,
         scores=plan.scores,
+        transfer_scores=plan.transfer_scores,
         sweeps=plan.sweeps,
         captions=plan.captions,
         attention=plan.attention,

@@ -124,5 +124,9 @@ def find_plugins(values: dict[str, Any], files: Iterable[str | Path]) -> dict[st
                 values = merge(values, {"variants": {name: {"predictions": found}}})
     if isinstance(dataset := values.get("dataset"), dict) and dataset.get("only"):
         values = merge(values, {"dataset": {"only": find(dataset["only"])}})
+    if isinstance(test_sets := values.get("test_on"), dict):
+        for name, entry in test_sets.items():
+            if isinstance(entry, dict) and entry.get("only"):
+                values = merge(values, {"test_on": {name: {"only": find(entry["only"])}}})
     names = values.get("plugins")
     return values | {"plugins": list(map(find, names))} if isinstance(names, list) else values

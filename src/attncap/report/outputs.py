@@ -20,15 +20,15 @@ def _plots(names: list[str]) -> list[str]:
 
 # What only some experiments write. Left from an earlier run, it would look current.
 _CLAIMS = ["sentinel", "grounding", "relations"]
-_TESTS = ["leader", "ablation", "pairs"]
+_TESTS = ["leader", "ablation", "pairs", "transfer"]
 OPTIONAL = [
     *(f"tables/{name}" for name in _in_every_format([*_TESTS, "sentinel_words", *_CLAIMS])),
     *(f"plots/{name}" for name in _plots(["differences", *_CLAIMS])),
 ]
 
 
-def table_files(variants: list[str], settings: ReportSettings) -> list[str]:
-    names = ["comparison", "intervals"]
+def table_files(variants: list[str], settings: ReportSettings, transfer: bool = False) -> list[str]:
+    names = ["comparison", "intervals", *(["transfer"] if transfer else [])]
     names += ["leader"] if len(variants) > 1 else []
     names += ["ablation"] if settings.ablation_pairs(variants) else []
     names += ["pairs"] if settings.further_pairs(variants) else []

@@ -73,9 +73,10 @@ def caption(
 
     entries = [done[photo] for photo in photos.values()]
     shown = settings.model_dump() | {"processor": json.dumps(settings.processor, sort_keys=True)}
+    name = shown.pop("pretrained")
     signature = {
         "system": "pretrained",
-        "model": shown.pop("pretrained").partition("@")[0],
+        "model": name.partition("@")[0] if weights.revisions else Path(name).name,
         "revision": next(iter(weights.revisions.values()), weights.digest)[:12],
         **{key: value for key, value in shown.items() if value != "{}"},
     }

@@ -19,12 +19,22 @@ from attncap.report.outputs import by_variant
 from attncap.report.study import Study
 from attncap.report.sweeps import Outcome, sweep_note, sweep_table
 from attncap.report.table import Result, compile_tables
+from attncap.report.transfer import transfer
 from attncap.util.files import write_json, write_text
 
 
 def _score_results(
-    study: Study, dataset_name: str, notes: list[str] | None, experiment: str, sweeps: list[Outcome]
+    study: Study,
+    dataset_name: str,
+    notes: list[str] | None,
+    experiment: str,
+    sweeps: list[Outcome],
+    transfer_scores: list[Path] | None,
 ) -> list[Result]:
+    by_set: dict[str, list[Path]] = {}
+    for path in transfer_scores or []:
+        by_set.setdefault(path.parent.parent.name, []).append(path)
+    others = {name: Study(paths, study.settings) for name, paths in by_set.items()}
     name, shown = experiment or dataset_name, study.settings.shown
     tuned = [sweep_note(sweep, shown, study.split) for sweep in sweeps]
     notes = list(dict.fromkeys([*tuned, *study.settings.notes, *(notes or [])]))
@@ -37,6 +47,7 @@ def _score_results(
         interval_table(study),
         *([ablation(study, dataset_name, notes)] if study.ablation else []),
         *(pair_result(key, title, found, study) for key, title, found in tested if found),
+        *([transfer(dataset_name, study, others)] if others else []),
     ]
     return [
         *(titled(result, name, study.split) for result in results),
@@ -63,10 +74,12 @@ def tables(
     experiment: str = "",
     sweeps: list[Path] | None = None,
     outdated: list[Path] | None = None,
+    transfer_scores: list[Path] | None = None,
 ) -> None:
     """Write the score tables into the folder `output`, from score files alone.
 
-    `outdated` are tables and plots that this experiment no longer has.
+    `outdated` are tables and plots that this experiment no longer has. Each of
+    `transfer_scores` lies in SET/scores.
     """
     study = Study(scores, settings)
     for path in outdated or []:
@@ -74,7 +87,8 @@ def tables(
     for text in control_warning(study):
         logging.getLogger(__name__).warning(text)
     _remove_sweeps(output)
-    for result in _score_results(study, dataset_name, notes, experiment, _outcomes(sweeps)):
+    outcomes = _outcomes(sweeps)
+    for result in _score_results(study, dataset_name, notes, experiment, outcomes, transfer_scores):
         result.write(output)
     write_text(output / "runs.csv", study.runs.to_csv(index=False, lineterminator="\n"))
     write_text(output / "mechanisms.csv", mechanisms_csv(study))
@@ -185,6 +199,7 @@ def html(
     notes: list[str] | None = None,
     experiment: str = "",
     sweeps: list[Path] | None = None,
+    transfer_scores: list[Path] | None = None,
 ) -> None:
     """Write the whole report as one HTML file that needs no network."""
     from attncap.report.claim_plots import plot_claims
@@ -195,7 +210,7 @@ def html(
     data, study = Dataset.load(dataset), Study(scores, settings)
     experiment = experiment or data.name
     outcomes = _outcomes(sweeps)
-    results = _score_results(study, data.name, notes, experiment, outcomes)
+    results = _score_results(study, data.name, notes, experiment, outcomes, transfer_scores)
     stored = load_claims(measured) if measured else {"sentinel": {}}
     claimed = [
         titled(result, experiment, study.split) for result in claim_results(stored, settings.shown)

@@ -299,6 +299,7 @@ class Jobs:
             "outdated": sorted(map(plan.on_disk, outdated)),
         }
         read: Files = {"scores": plan.scores, "sweeps": plan.sweeps}
+        read |= {"transfer_scores": plan.transfer_scores}
         return self._report("tables", settings, read, {"files": plan.tables})
 
     def plots(self, _: object = None) -> Job:
@@ -336,6 +337,7 @@ class Jobs:
             {
                 "dataset": self.paths.dataset,
                 "scores": plan.scores,
+                "transfer_scores": plan.transfer_scores,
                 "sweeps": plan.sweeps,
                 "captions": plan.captions,
                 "attention": plan.attention,

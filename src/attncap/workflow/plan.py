@@ -282,7 +282,7 @@ class Plan:
 
     @property
     def tables(self) -> list[Path]:
-        names = outputs.table_files(self.variants, self.config.report)
+        names = outputs.table_files(self.variants, self.config.report, bool(self.transfer_scores))
         return self._under("tables", names + outputs.sweep_files(self.swept)[0])
 
     @property
