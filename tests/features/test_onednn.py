@@ -114,3 +114,12 @@ def test_fused_bfloat16_is_as_close_to_fp32_as_plain_bfloat16(settings, monkeypa
     # Rounding errors are random, so two equally precise paths differ: most in a few top scores.
     slack = 1.5 if settings.source == "detr_boxes" else 1.1
     assert 0 < relative_error(fused, exact) < slack * relative_error(plain, exact)
+
+
+@torch.no_grad()
+def test_siglips_pooling_does_not_copy_its_weights_for_each_position():
+    model = freeze(siglip(), torch.float32, CPU)
+    with torch.profiler.profile(acc_events=True, record_shapes=True) as profile:
+        model(torch.randn(3, 3, 64, 64))
+    shapes = [shape for event in profile.events() for shape in event.input_shapes]
+    assert [64, 32] in shapes and [16, 32, 64] not in shapes

@@ -87,7 +87,14 @@ def freeze(model: nn.Module, dtype: torch.dtype, device: torch.device) -> nn.Mod
             module.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         elif type(module) is nn.Linear:
             module.to(dtype)
+        elif type(module) is nn.MultiheadAttention and module.batch_first:  # SigLIP's pooling
+            module.register_forward_pre_hook(_lay_out_by_position)
     return model.to(device)
+
+
+def _lay_out_by_position(_: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """The layer transposes its inputs, and on strided ones copies its weights for each position."""
+    return tuple(x.transpose(0, 1).contiguous().transpose(0, 1) for x in inputs)
 
 
 def _fold_layer_scales(model: nn.Module) -> None:
