@@ -1,6 +1,7 @@
 """A pretrained captioner as a row, against transformers' own generation."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,7 +86,10 @@ def test_a_killed_job_goes_on_and_no_other_settings_captions_are_taken(chat, tmp
     assert (run(chat), run(chat)) == (2, 0)
     resumed = [text for _, text in load_captions(files["captions"])]
     signature = json.loads(files["run"].read_text())["signature"]
-    assert (signature["model"], signature["prompt"]) == (chat.pretrained, "a red %7C wall")
+    assert (signature["model"], signature["prompt"]) == (
+        Path(chat.pretrained).name,
+        "a red %7C wall",
+    )
     store = Store(tmp_path / "store", {}, False, False)
     assert run(chat, store=store) == 4 and calls == resumed and len(set(resumed)) > 1
     assert run(chat, store=Store(store.folder, {}, False, True)) == 4

@@ -24,7 +24,7 @@ from attncap.training.step import Updater
 from attncap.training.watching import Watcher
 from attncap.util.digests import derive_seed
 from attncap.util.progress import progress as progress_bar
-from attncap.util.runtime import describe
+from attncap.util.stopwatch import hardware
 
 # Reading a loss makes the host wait for a GPU, so several steps' losses are read at once.
 STEPS_BETWEEN_READINGS = 20
@@ -89,7 +89,7 @@ class Trainer:
             "parameters": sum(parameter.numel() for parameter in self.model.parameters()),
             **({"frozen_parameters": frozen} if frozen else {}),
             "seconds": round(sum(record["seconds"] for record in progress.epochs), 2),
-            "device": describe(self.group.device),
+            "device": hardware(self.group.device),
             "processes": self.group.size,
             **self.updater.record(),
             "selected_by": self.settings.select_by,

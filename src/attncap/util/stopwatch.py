@@ -1,4 +1,4 @@
-"""What decoding costs, with all that must be the same for two such times to be compared."""
+"""What a job costs, with all that must be the same for two such times to be compared."""
 
 import platform
 import re
@@ -24,12 +24,16 @@ class Stopwatch:
     def cost(self, images: int, *conditions: str) -> dict[str, Any]:
         seconds, on_gpu = time.monotonic() - self._started, self._device.type == "cuda"
         is_busy = _others_seconds() - self._others > OTHERS_SHARE * seconds
-        hardware = describe(self._device).replace("CPU", _processor(), not on_gpu)
         return {
             "seconds_per_image": round(seconds / images, 6),
-            "hardware": ", ".join([hardware, *conditions]),
+            "hardware": ", ".join([hardware(self._device), *conditions]),
             "shared": self._jobs_per_gpu > 1 if on_gpu else is_busy,
         }
+
+
+def hardware(device: torch.device) -> str:
+    text = describe(device)
+    return text if device.type == "cuda" else text.replace("CPU", _processor(), 1)
 
 
 def _others_seconds() -> float:
