@@ -1,3 +1,4 @@
+import os
 import sys
 from functools import partial
 
@@ -18,7 +19,9 @@ DATASET = WORK / "dataset.json"
 TEST_WORK = WORK / "test_on/{test_set}"
 TEST_RESULTS = RESULTS / "test_on/{test_set}"
 
-# Jobs run in Snakemake's own Python. `--sdm conda` only adds Java.
+# Jobs run in Snakemake's own Python. As a param, its path would be a reason to rerun.
+os.environ.update(ATTNCAP_PYTHON=sys.executable)
+# `--sdm conda` only adds Java.
 JAVA = str(workflow_folder() / "envs" / "java.yaml")
 
 

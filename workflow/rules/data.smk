@@ -11,7 +11,7 @@ rule scenes:
     params:
         settings=settings_of(jobs.scenes),
     shell:
-        "{sys.executable:q} -m attncap.stages scenes.generate {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages scenes.generate {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule download:
@@ -30,7 +30,7 @@ rule download:
     params:
         settings=settings_of(jobs.download),
     shell:
-        "{sys.executable:q} -m attncap.stages data.download {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages data.download {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule prepare:
@@ -53,4 +53,4 @@ rule prepare:
     params:
         settings=settings_of(jobs.prepare),
     shell:
-        "{sys.executable:q} -m attncap.stages data.prepare {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages data.prepare {input.job:q} 2>&1 | tee {log:q} >&2'

@@ -25,7 +25,7 @@ rule decode:
     params:
         settings=settings_of(jobs.decode),
     shell:
-        "GPUS={resources.gpu} {sys.executable:q} -m attncap.stages decode.decode {input.job:q}"
+        'GPUS={resources.gpu} "$ATTNCAP_PYTHON" -m attncap.stages decode.decode {input.job:q}'
         " 2>&1 | tee {log:q} >&2"
 
 
@@ -54,7 +54,7 @@ rule caption_zero_shot:
     params:
         settings=settings_of(jobs.caption_zero_shot),
     shell:
-        "GPUS={resources.gpu} {sys.executable:q} -m attncap.stages pretrained.caption {input.job:q}"
+        'GPUS={resources.gpu} "$ATTNCAP_PYTHON" -m attncap.stages pretrained.caption {input.job:q}'
         " 2>&1 | tee {log:q} >&2"
 
 
@@ -77,7 +77,7 @@ rule take_predictions:
     params:
         settings=settings_of(jobs.take_predictions),
     shell:
-        "{sys.executable:q} -m attncap.stages outside.take {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages outside.take {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule fetch_metrics:
@@ -95,7 +95,7 @@ rule fetch_metrics:
     params:
         settings=settings_of(jobs.fetch_metrics),
     shell:
-        "{sys.executable:q} -m attncap.stages score.fetch {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages score.fetch {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule score:
@@ -123,7 +123,7 @@ rule score:
     params:
         settings=settings_of(jobs.score),
     shell:
-        "GPUS={resources.gpu} {sys.executable:q} -m attncap.stages score.score {input.job:q}"
+        'GPUS={resources.gpu} "$ATTNCAP_PYTHON" -m attncap.stages score.score {input.job:q}'
         " 2>&1 | tee {log:q} >&2"
 
 
@@ -143,4 +143,4 @@ rule measure_claims:
     params:
         settings=settings_of(jobs.measure_claims),
     shell:
-        "{sys.executable:q} -m attncap.stages report.measure_claims {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages report.measure_claims {input.job:q} 2>&1 | tee {log:q} >&2'

@@ -12,7 +12,7 @@ rule fetch_networks:
     params:
         settings=settings_of(jobs.fetch_networks),
     shell:
-        "{sys.executable:q} -m attncap.stages features.fetch {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages features.fetch {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule extract:
@@ -39,7 +39,7 @@ rule extract:
     params:
         settings=settings_of(jobs.extract),
     shell:
-        "GPUS={resources.gpu} {sys.executable:q} -m attncap.stages features.extract {input.job:q}"
+        'GPUS={resources.gpu} "$ATTNCAP_PYTHON" -m attncap.stages features.extract {input.job:q}'
         " 2>&1 | tee {log:q} >&2"
 
 
@@ -66,4 +66,4 @@ rule pool:
     params:
         settings=settings_of(jobs.extract),
     shell:
-        "{sys.executable:q} -m attncap.stages features.extract {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages features.extract {input.job:q} 2>&1 | tee {log:q} >&2'

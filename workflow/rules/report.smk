@@ -14,7 +14,7 @@ rule tables:
     params:
         settings=settings_of(jobs.tables),
     shell:
-        "{sys.executable:q} -m attncap.stages report.tables {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages report.tables {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule pdf:
@@ -32,7 +32,7 @@ rule pdf:
     params:
         settings=settings_of(jobs.pdf),
     shell:
-        "{sys.executable:q} -m attncap.stages report.pdf {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages report.pdf {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule plots:
@@ -50,7 +50,7 @@ rule plots:
     params:
         settings=settings_of(jobs.plots),
     shell:
-        "{sys.executable:q} -m attncap.stages report.plots {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages report.plots {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule claims:
@@ -67,7 +67,7 @@ rule claims:
     params:
         settings=settings_of(jobs.claims),
     shell:
-        "{sys.executable:q} -m attncap.stages report.claims {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages report.claims {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule pictures:
@@ -86,7 +86,7 @@ rule pictures:
     params:
         settings=settings_of(jobs.pictures),
     shell:
-        "{sys.executable:q} -m attncap.stages report.pictures {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages report.pictures {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule html:
@@ -110,4 +110,4 @@ rule html:
     params:
         settings=settings_of(jobs.html),
     shell:
-        "{sys.executable:q} -m attncap.stages report.html {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages report.html {input.job:q} 2>&1 | tee {log:q} >&2'

@@ -39,4 +39,4 @@ checkpoint sweep:
     params:
         settings=settings_of(jobs.sweep),
     shell:
-        "{sys.executable:q} -m attncap.stages sweep.choose {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages sweep.choose {input.job:q} 2>&1 | tee {log:q} >&2'

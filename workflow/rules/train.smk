@@ -13,7 +13,7 @@ rule word_vectors:
     params:
         settings=settings_of(jobs.word_vectors),
     shell:
-        "{sys.executable:q} -m attncap.stages word_vectors.look_up {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages word_vectors.look_up {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule fetch_pretrained:
@@ -31,7 +31,7 @@ rule fetch_pretrained:
     params:
         settings=settings_of(jobs.fetch_pretrained),
     shell:
-        "{sys.executable:q} -m attncap.stages pretrained.fetch {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages pretrained.fetch {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule take_start:
@@ -48,7 +48,7 @@ rule take_start:
     params:
         settings=settings_of(jobs.take_start),
     shell:
-        "{sys.executable:q} -m attncap.stages start.take {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages start.take {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 rule train:
@@ -79,7 +79,7 @@ rule train:
     params:
         settings=settings_of(jobs.train),
     shell:
-        "GPUS={resources.gpu} {sys.executable:q} -m attncap.stages train.train {input.job:q}"
+        'GPUS={resources.gpu} "$ATTNCAP_PYTHON" -m attncap.stages train.train {input.job:q}'
         " 2>&1 | tee {log:q} >&2"
 
 
@@ -100,4 +100,4 @@ rule package:
     params:
         settings=settings_of(jobs.package),
     shell:
-        "{sys.executable:q} -m attncap.stages package.package {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages package.package {input.job:q} 2>&1 | tee {log:q} >&2'

@@ -21,7 +21,7 @@ rule prepare_test_set:
     params:
         settings=settings_of(jobs.prepare_test_set),
     shell:
-        "{sys.executable:q} -m attncap.stages data.prepare_test_set {input.job:q} 2>&1 | tee {log:q} >&2"
+        '"$ATTNCAP_PYTHON" -m attncap.stages data.prepare_test_set {input.job:q} 2>&1 | tee {log:q} >&2'
 
 
 use rule extract as extract_test_set with:
