@@ -40,6 +40,14 @@ def test_its_features_and_models_are_kept_for_good(project):
     assert project.run() == (0, 0)
 
 
+def test_the_warning_counts_a_model_whose_inputs_are_not_on_disk(project):
+    """As with pooled regions, whose grid and boxes 5b89e6e did not keep."""
+    shutil.rmtree(project.folder / "work" / "custom" / "features")
+    project.change(run=["soft", "spatial"])
+    project.run("-n")
+    assert "alone redoes feature sets (0) and trainings (1)" in project.output
+
+
 @pytest.mark.parametrize(
     ("change", "redone"),
     [

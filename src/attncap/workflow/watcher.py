@@ -117,9 +117,11 @@ class Watcher(logging.Handler):
                 kinds = {"attncap"}  # an earlier release made it
             if job and job.rule not in STORED_RULES:  # it will mostly write what it wrote before
                 kinds -= {"attncap"}
-            return frozenset(kinds).union(
+            upstream = frozenset().union(
                 *map(causes, self.workflow.dag.dependencies[snakemake_job])
             )
+            # A step that never ran, such as one that this release adds, changes no older result.
+            return upstream - {"unrecorded"} | kinds
 
         ours = (self._ours(job) for job in jobs if causes(job) == {"attncap"})
         redone = [job for job, _ in filter(None, ours) if job.rule in STORED_RULES]
