@@ -195,6 +195,23 @@ def test_an_ablation_has_a_tick_for_each_switch(tmp_path):
     assert files["ablation.tex"].count(r"$\surd$") == 6
 
 
+def test_an_ablation_ticks_the_precision_that_ran(tmp_path):
+    scores = []
+    for name, asked, ran in [
+        ("updown", "auto", "float32"),
+        ("a", "fp32", "float32"),
+        ("b", "auto", "bfloat16"),
+    ]:
+        made = recipe() | {"training": {"precision": asked}}
+        scores.append(write_score(tmp_path, name, BASE, recipe=made, precision=ran))
+    files = tables(tmp_path, scores, ablation={"rows": ["a", "b"]})
+    assert [row["switches"] for row in rows(files["ablation.csv"])] == [
+        "",
+        "",
+        "precision: bfloat16",
+    ]
+
+
 def test_published_rows_need_the_papers_own_test_images_or_a_request(tmp_path):
     whole = ScoreRecord.load(ROOT / "results/ready/scores/ready.seed1.json")
     replace(whole, image_ids=["other.jpg", *whole.image_ids[1:]]).save(tmp_path / "other.json")

@@ -33,6 +33,7 @@ def _settings(variant: Variant) -> dict[str, Any]:
         "frozen_words": recipe.get("frozen_words", False),
         "fine_tune": (recipe.get("fine_tuning") or {}).get("stages", 0) > 0,
         **_flat(recipe.get("training", {})),
+        "precision": variant.recorded("precision"),  # as it ran, since `auto` may be either
         **_flat(recipe.get("vocabulary", {}), "vocabulary."),
         "features": signature.get("features"),
         **{f"decoding.{key}": signature.get(key) for key in DecodingSettings.model_fields},
