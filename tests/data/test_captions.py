@@ -111,7 +111,7 @@ def test_a_comma_in_every_caption_makes_no_column(file, content):
 def test_split_lists_count_even_when_a_title_hides_the_token_format(file, tmp_path):
     (tmp_path / "Flickr_8k.devImages.txt").write_bytes(b"b.jpg\r\n")
     read = read_captions(file("My copy\na.jpg#0\tA dog\nb.jpg#0\tA cat"))
-    assert [(image.id, image.split) for image in read.images] == [("a.jpg", None), ("b.jpg", "val")]
+    assert {image.id: image.split for image in read.images} == {"a.jpg": "train", "b.jpg": "val"}
 
 
 @pytest.mark.parametrize(

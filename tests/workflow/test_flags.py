@@ -186,13 +186,19 @@ def test_each_rule_declares_what_its_job_reads_and_writes(tmp_path):
         "theirs": {"predictions": "theirs.json"},
         "updown": {"word_vectors": {"source": "glove.txt"}},
         "soft": {"sweep": {"decoding": {"beam": [1, 2]}}},
+        "captioner": {"pretrained": "someone/captioner"},
     }
     run_all = ["theirs", "updown_scst", "updown_saliency", "updown_sentinel"]
     plans = [
         ({"variants": variants, "run": run_all, "metrics": ["clipscore"]}, ["all", "pdf"]),
         ({"variants": variants}, ["results/scenes/sweeps/soft.json"]),
         ({"from": "ready", "dataset": {"name": "flickr8k"}}, ["captions"]),
+        ({"variants": variants, "run": ["updown", "captioner"], "test_on": {"flickr8k": {}}}, []),
     ]
+    text = "".join(path.read_text() for path in (ROOT / "workflow" / "rules").iterdir())
+    derived_from = {
+        new: old for old, new in re.findall(r"(?m)^use rule (\w+) as (\w+_test_set)", text)
+    }
     seen = set()
     for settings, targets in plans:
         output = snakemake(tmp_path, settings, "-n", "-p", *targets)
@@ -207,11 +213,10 @@ def test_each_rule_declares_what_its_job_reads_and_writes(tmp_path):
                 for key in ("input", "output")
             )
             job = Job.load(tmp_path / file)
-            assert (job.rule, job.writes) == (rule, written)
+            assert (job.rule, job.writes) == (derived_from.get(rule, rule), written)
             assert f"attncap.stages {job.stage} {file} " in body
             made = {path for path in job.reads if path.parts[0] in ("work", "results")}
             assert set(read) <= set(job.reads) or rule == "measure_claims"
             assert all(any(path.is_relative_to(r) for r in read) for path in made), rule
             seen.add(rule)
-    text = "".join(path.read_text() for path in (ROOT / "workflow" / "rules").iterdir())
     assert seen == set(re.findall(r"(?m)^(?:rule|checkpoint|use rule \w+ as) (\w+)", text))

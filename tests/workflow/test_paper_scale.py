@@ -97,13 +97,14 @@ def test_coco_runs_from_archives_served_on_loopback(tmp_path, monkeypatch):
     assert "regions/visual_genome" in (results / "scores" / "updown.seed1.json").read_text()
     for attention in load_attention(tmp_path / "work/coco/decoded/updown.seed1.npz"):
         assert [label[:6] for label in attention.labels] == ["class "] * len(attention.boxes)
-    assert "113.5" in page
+    assert "(published" not in page  # four photos are not the papers' test split
     captions = json.loads((results / "captions" / "updown.seed1.json").read_text())
     assert [row["image_id"] for row in captions] == [9 + 17 * n for n in (5, 11, 17, 23)]
 
     zoo = {"features": {"regions": {"detector": None}}, "tables_only": True}
-    snakemake(tmp_path, merge(settings, zoo), experiment="coco")
-    assert "4,407 of the 5,000" in (results / "tables" / "comparison.md").read_text()
+    snakemake(tmp_path, merge(settings, zoo | {"report": {"published": True}}), experiment="coco")
+    page = (results / "tables" / "comparison.md").read_text()
+    assert "4,407 of the 5,000" in page and "113.5" in page
 
 
 def test_updown_learns_from_imported_bottom_up_features(tmp_path):
