@@ -213,7 +213,7 @@ def test_an_ablation_ticks_the_precision_that_ran(tmp_path):
 
 
 def test_published_rows_need_the_papers_own_test_images_or_a_request(tmp_path):
-    whole = ScoreRecord.load(ROOT / "results/ready/scores/ready.seed1.json")
+    whole = ScoreRecord.load(ROOT / "results/flickr8k/scores/soft.seed1.json")
     replace(whole, image_ids=["other.jpg", *whole.image_ids[1:]]).save(tmp_path / "other.json")
     whole.save(tmp_path / "whole.json")
 

@@ -1,5 +1,6 @@
 """The model that comes with attncap, its committed row, and the notebook that shows it."""
 
+import csv
 import hashlib
 import json
 import os
@@ -9,8 +10,11 @@ import subprocess
 import sys
 import termios
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
+import pycocoevalcap
 import pytest
 from running import read_table
 from shared_data import ROOT, real_data
@@ -24,7 +28,7 @@ from attncap.data.copies import as_rows, fingerprint, known_among
 from attncap.models.file import ModelFile
 
 RESULTS = ROOT / "results" / "ready"
-CAPTIONS = RESULTS / "captions" / "ready.seed1.json"
+CAPTIONS = "captions/ready.seed1.json"
 PHOTOS = int(os.environ.get("ATTNCAP_READY_PHOTOS", 16))
 
 
@@ -42,28 +46,58 @@ def test_the_file_is_small_and_is_the_run_that_the_experiment_defines_and_the_ro
     assert f"CIDEr {100 * scored['CIDEr']:.1f} on" in (ROOT / "README.md").read_text("utf-8")
 
 
-def test_the_file_writes_the_captions_that_give_the_row():
-    references = real_data("flickr8k") / "dataset_flickr8k.json"
+def test_the_committed_captions_give_the_row_and_end_properly(tmp_path):
+    """pycocoevalcap carries COCO's own captions."""
+    jar = next(Path(*pycocoevalcap.__path__).rglob("spice-1.0.jar"))
+    with zipfile.ZipFile(jar) as archive:
+        name = next(name for name in archive.namelist() if name.endswith("captions_val2014.json"))
+        annotations = json.loads(archive.read(name))["annotations"]
+    captions = {
+        row["image_id"]: row["caption"] for row in json.loads((RESULTS / CAPTIONS).read_text())
+    }
+    references = {"annotations": [row for row in annotations if row["image_id"] in captions]}
+    (tmp_path / "references.json").write_text(json.dumps(references))
+    scores = attncap.score(tmp_path / "references.json", RESULTS / CAPTIONS, fast=True)
     row = read_table(RESULTS / "tables" / "comparison.csv")["ready"]
-    scores = attncap.score(references, CAPTIONS, fast=True)
+    assert len(captions) == 1253
     assert scores["CIDEr"] == pytest.approx(float(row["CIDEr"]), abs=1e-4)
+    last_words = {caption.split()[-1] for caption in captions.values()}
+    assert not last_words & {"a", "an", "the", "of", "with", "and", "to", "at"}
 
-    committed = json.loads(CAPTIONS.read_text())[:PHOTOS]
-    found = attncap.Captioner()([references.with_name("images") / c["image_id"] for c in committed])
+
+def same_captions(captioner, committed):
+    photos = real_data("flickr8k") / "images"
+    found = captioner([photos / row["image_id"] for row in committed])
     same = sum(text == row["caption"] for text, row in zip(found, committed, strict=True))
     print(f"{same} of {len(found)} captions are the committed ones")
-    assert same >= len(found) / 2  # another processor rounds the features differently
+    return same / len(found)
+
+
+def test_the_file_writes_the_committed_captions():
+    committed = json.loads((RESULTS / "test_on" / "flickr8k" / CAPTIONS).read_text())[:PHOTOS]
+    # Another processor rounds the features differently.
+    assert same_captions(attncap.Captioner(), committed) >= 0.7
+
+
+def test_the_last_releases_file_still_captions(tmp_path):
+    def released(path):
+        shown = subprocess.run(["git", "show", f"5b89e6e:{path}"], cwd=ROOT, capture_output=True)
+        return shown.stdout or pytest.skip("needs the project's history")
+
+    (file := tmp_path / "old.safetensors").write_bytes(released("src/attncap/ready.safetensors"))
+    committed = json.loads(released(f"results/ready/{CAPTIONS}"))[:8]
+    # Its features were integers, which not every processor has.
+    assert same_captions(attncap.Captioner(file), committed) >= 0.25
 
 
 def test_the_file_knows_its_training_photos():
-    folder, known = real_data("flickr8k"), ModelFile.load(READY_FILE).photos
-    names = [
-        name
-        for split in ("train", "test")
-        for name in (folder / f"Flickr_8k.{split}Images.txt").read_text().split()[:20]
-    ]
-    hashes = as_rows(fingerprint(folder / "images" / name) for name in names)
-    assert known_among(hashes, known) == set(range(20))
+    """These copies are larger than those that it learnt from, and not squashed."""
+    photos = sorted(real_data("coco/images").iterdir())
+    with real_data("coco50k/photos.csv").open() as file:
+        splits = {row["file"][-16:]: row["split"] for row in csv.DictReader(file)}
+    learnt = {n for n, photo in enumerate(photos) if splits.get(photo.name) in ("train", "restval")}
+    known = known_among(as_rows(map(fingerprint, photos)), ModelFile.load(READY_FILE).photos)
+    assert len(learnt) > 10 and known == learnt
 
 
 def test_the_notebook_runs(tmp_path, monkeypatch, capsys):
