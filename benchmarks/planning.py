@@ -1,6 +1,5 @@
 """Times a dry run over unchanged photos, and counts those that it opens."""
 
-import io
 import json
 import resource
 import statistics
@@ -36,10 +35,9 @@ def snakemake(folder: Path, *arguments: str) -> tuple[float, str]:
 
 
 def plan(folder: Path, photos: int) -> dict[str, float]:
-    Image.new("RGB", (2, 2)).save(photo := io.BytesIO(), "BMP")
     (folder / "photos").mkdir()
-    for number in range(photos):
-        (folder / "photos" / f"{number}.bmp").write_bytes(photo.getvalue())
+    for number in range(photos):  # each in its own colour, or they would be copies
+        Image.new("RGB", (2, 2), number).save(folder / "photos" / f"{number}.bmp")
     rows = "".join(f"{number}.bmp,a dark room\n" for number in range(photos))
     (folder / "captions.csv").write_text(f"image,caption\n{rows}")
     settings = {"dataset": {"images": "photos", "captions": "captions.csv"}, "run": ["soft"]}
