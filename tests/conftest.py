@@ -1,10 +1,16 @@
 import os
 import shutil
+import tempfile
 
 import pytest
 
 # The suite runs one process on each core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A job with more threads would spin on a core that another test needs.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Files that tests serve stay out of the user's cache. The hub reads this once, on import.
+ASSETS = tempfile.TemporaryDirectory(prefix="assets")
+os.environ["HF_ASSETS_CACHE"] = ASSETS.name
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
 

@@ -80,10 +80,10 @@ def test_a_photo_is_captioned_straight_after_installing(installed, tmp_path):
     assert {"man", "woman", "person"} & set(caption.split())
 
 
-def test_the_example_of_a_users_own_family_and_metric(installed, tmp_path):
+def test_the_example_of_a_users_own_family_and_metric(tmp_path):
     copy = shutil.copytree(ROOT / "examples" / "own_family", tmp_path / "my idea")
     assert len((copy / "dot_product.py").read_text().splitlines()) < 60
-    done = run([installed, "run", "experiment.yaml"], copy)
+    done = attncap(copy, "run", "experiment.yaml")
     assert "| Word precision |" in done.stdout
     row = read_table(copy / "results" / "own_family" / "tables" / "comparison.csv")["dot_product"]
     assert float(row["CIDEr"]) > 2 * float(row["CIDEr_shuffled"])

@@ -67,10 +67,9 @@ def test_a_misspelt_key_stops_snakemake_before_any_job(tmp_path):
     assert not (tmp_path / "work").exists()
 
 
-def test_coco_runs_from_archives_served_on_loopback(tmp_path, monkeypatch):
+def test_coco_runs_from_archives_served_on_loopback(tmp_path):
     build_archives(tmp_path / "served")
     write_visual_genome(tmp_path / "served")
-    monkeypatch.setenv("HF_ASSETS_CACHE", str(tmp_path / "assets"))
     with serve(tmp_path / "served") as server:
         # The whole network, on images so small that it has only a few proposals.
         regions = {
