@@ -6,6 +6,7 @@ dataset:
   name: coco
   only: coco50k.txt
 preset: small
+metrics: [chair]
 
 # One precision, whatever the processor. A processor without bfloat16 emulates it, slowly.
 features:
