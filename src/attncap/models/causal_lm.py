@@ -82,9 +82,12 @@ def _attend_by_caption(
     if keys in now.state:
         k, v = torch.cat([now.state[keys], k], 2), torch.cat([now.state[values], v], 2)
     now.cache.update({keys: k, values: v})
-    attended = nn.functional.scaled_dot_product_attention(
-        q, k, v, now.visible, scale=options.get("scaling"), enable_gqa=True
-    )
+    # Written out, since PyTorch's fused kernel is slow for captions on a CPU. Several heads of
+    # queries may share one of keys and values.
+    shared = q.unflatten(1, (k.shape[1], -1)) * (options.get("scaling") or q.shape[3] ** -0.5)
+    scores = (shared.flatten(2, 3) @ k.transpose(2, 3)).view(*q.shape[:3], -1)
+    alpha = scores.masked_fill(~now.visible, -torch.inf).softmax(3)
+    attended = (alpha.view(*k.shape[:2], -1, k.shape[2]) @ v).view(*q.shape[:3], -1)
     return now.captions.unpad(attended.transpose(1, 2))[None], None
 
 
