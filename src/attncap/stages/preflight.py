@@ -29,8 +29,8 @@ if TYPE_CHECKING:
 
 HELD_OUT_IMAGES = 250  # of the validation split, and of the test split
 EXTRACTION_SECONDS, EXTRACTED_IMAGES, KEPT_IMAGES = 10, 1024, 16
-# A GPU's first steps are slow, as each length of caption is captured.
-BATCHES = {"cpu": 6, "cuda": 120}
+# The first steps are slow, as the heap grows or a GPU captures each length of caption.
+BATCHES = {"cpu": 30, "cuda": 120}
 
 log = logging.getLogger(__name__)
 
