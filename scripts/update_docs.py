@@ -1,7 +1,8 @@
 """Copies the committed tables into the README and the docs, between their markers.
 
 <!-- rows: results/ready/tables/comparison.md ready B-4,CIDEr -->   these variants and columns
-<!-- findings: results/flickr8k/tables -->                          each claim and its verdict
+<!-- published: results/coco50k/tables Bleu_4,CIDEr -->             ours beside the papers' scores
+<!-- findings: CIDEr Flickr8k=flickr8k COCO=coco50k -->             each claim and its verdicts
 <!-- code: examples/own_family/experiment.yaml -->                  the file as a block of code
 <!-- end -->
 """
@@ -9,10 +10,10 @@
 import re
 from pathlib import Path
 
-from findings import findings
+from findings import beside_published, findings
 
 ROOT = Path(__file__).resolve().parents[1]
-BLOCK = re.compile(r"(<!-- (rows|code|findings): ([^\n]+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+BLOCK = re.compile(r"(?s)(<!-- (rows|published|findings|code): ([^\n]+?) -->\n).*?(<!-- end -->)")
 
 
 def pages() -> list[Path]:
@@ -35,7 +36,10 @@ def with_current_tables(page: str) -> str:
         name, *chosen = arguments.split()
         path = ROOT / name
         if kind == "findings":
-            text = findings(path)
+            studies = (each.split("=") for each in chosen)
+            text = findings(name, {shown: ROOT / "results" / n / "tables" for shown, n in studies})
+        elif kind == "published":
+            text = beside_published(path, chosen[0].split(","))
         elif kind == "code":
             text = f"```{path.suffix[1:]}\n{path.read_text('utf-8').strip()}\n```"
         else:

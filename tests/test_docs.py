@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import update_docs
+from findings import beside_published, findings
 from running import planned, snakemake
 from shared_data import ROOT
 
@@ -31,6 +32,22 @@ def test_an_excerpt_has_the_rows_and_columns_asked_for_in_that_order():
         update_docs.excerpt(table, "y,x", "B")
         == "| V | B |\n| --- | ---: |\n| y | 4 ±1 |\n| x | 2 |"
     )
+
+
+def test_our_scores_stand_beside_the_published_row_of_the_same_model(tmp_path):
+    (tmp_path / "comparison.csv").write_text("variant,Bleu_2,CIDEr\nupdown_sentinel,0.5,1.0049\n")
+    table = beside_published(tmp_path, ["Bleu_2", "CIDEr"])
+    assert "Adaptive attention | 50.0 (59.9) | 100.5 (112.0) |" in table
+    assert "CIDEr optimisation | not run (-) | not run (120.1) |" in table
+
+
+def test_each_study_has_its_own_column_of_verdicts(tmp_path):
+    (tmp_path / "pairs.csv").write_text(
+        "variant,against,CIDEr_verdict,CIDEr_difference,CIDEr_low,CIDEr_high,confounds,"
+        "unused_mechanisms,borrowed_spread\nhard,soft,worse,-0.03,-0.05,-0.01,,,1\n"
+    )
+    table = findings("CIDEr", {"A": tmp_path / "absent", "B": tmp_path})
+    assert "`hard` against `soft` | not run | **worse**: -3.0 (-5.0 to -1.0); one seed |" in table
 
 
 def test_the_readme_lists_every_page():

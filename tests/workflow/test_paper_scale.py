@@ -48,7 +48,9 @@ def test_coco50k_is_limited_to_its_list_and_runs_each_network_once(tmp_path):
     assert {wildcards for rule, wildcards in jobs if rule == "extract"} == {
         f"features={name}, shard=0" for name in ("fine_grid", "regions-boxes", "saliency")
     }
-    assert Counter(rule for rule, _ in jobs)["train"] == 15
+    rules = Counter(rule for rule, _ in jobs)
+    # Fifteen variants, six of them twice, and the language model.
+    assert (rules["train"], rules["caption_zero_shot"]) == (15 + 6 + 1, 1)
 
 
 def test_flickr30k_says_where_its_images_come_from_and_is_planned_with_them(tmp_path):

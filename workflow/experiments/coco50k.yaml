@@ -1,5 +1,5 @@
 # 50,000 of COCO's photos in Karpathy's splits, at sizes that two cores can afford.
-# The study has not been run. Up-Down's settings were chosen on validation, in pilots on 7,522 photos.
+# The study has not been run. Up-Down's settings were chosen on validation (docs/cluster.md).
 # COCO is downloaded, unless a copy with these photos is named: --config 'dataset={folder: FOLDER}'
 experiment: coco50k
 dataset:
@@ -22,17 +22,45 @@ features:
   regions: {backbone: fine_grid, count: 36, tiles: 14, precision: bf16}
   saliency: {precision: bf16}
 
+# Every LSTM has these, so that two variants differ in one thing.
 defaults:
-  model: {input_dropout: 0.1, dropout: 0.1}
-  training: {epochs: 4, select_within: 2, batch_images: 50, learning_rate: 4.0e-3, precision: bf16}
+  model: {hidden_size: 384, project_to: 384, input_dropout: 0.1, dropout: 0.1}
+  vocabulary: {size: 3000}  # with 6,500 words, a step at width 256 takes 40% longer
+  training:
+    epochs: 4
+    select_within: 2
+    batch_images: 50
+    learning_rate: 3.0e-3
+    label_smoothing: 0  # as in the papers; it gained no CIDEr
+    precision: bf16
 
 variants:
+  # The report's six
+  updown: &twice {seeds: [1, 2]}
+  updown_arnet: *twice
+  updown_sentinel: *twice
+  updown_one_layer: *twice
+  updown_arnet_sentinel: *twice
+  updown_saliency: *twice
+  updown_grid: {seeds: [1]}
   updown_scst:
-    # At 3e-4, two epochs did not regain the parent's CIDEr.
+    seeds: [1]
     training:
       {samples: 5, epochs: 2, batch_images: 25, learning_rate: 1.0e-3, schedule: one_cycle}
+  soft:
+    model: {doubly_stochastic: 0.06}  # Xu et al.'s 0.33 for 196 cells, scaled to 36
   transformer:
-    training: {learning_rate: 2.5e-3}
+    # The sizes and rate of the ready model.
+    model: {hidden_size: 256, inner_size: 768}
+    training: {learning_rate: 2.0e-3}
+  # The settings of these two have not been tuned.
+  language_model:
+    model: {family: language_model, network: HuggingFaceTB/SmolLM2-135M, hidden_size: 256}
+    training: {epochs: 1, batch_images: 16, learning_rate: 1.0e-3}
+  smolvlm:
+    pretrained: HuggingFaceTB/SmolVLM-256M-Instruct
+    prompt: Describe the picture in one short sentence.
+    processor: {do_image_splitting: false}
 
 run:
   - updown
@@ -50,6 +78,20 @@ run:
   - adaptive
   - transformer
   - transformer_sca
+  - language_model
+  - smolvlm
+
+# The ablations are those of config.yaml.
+report:
+  pairs:
+    - {variant: soft, against: no_attention}
+    - {variant: hard, against: soft}
+    - {variant: adaptive, against: spatial}
+    - {variant: updown, against: updown_grid}
+    - {variant: updown_scst, against: updown}
+    - {variant: transformer_sca, against: transformer}
+    - {variant: language_model, against: transformer}
 
 compute:
   shards: 10
+  checkpoint_minutes: 2
