@@ -46,7 +46,12 @@ variants:
   updown_scst:
     seeds: [1]
     training:
-      {samples: 5, epochs: 2, batch_images: 25, learning_rate: 1.0e-3, schedule: one_cycle}
+      samples: 5
+      epochs: 5
+      batch_images: 25
+      learning_rate: 2.0e-4
+      schedule: one_cycle
+      average_epochs: 0.3
   soft:
     model: {doubly_stochastic: 0.06}  # Xu et al.'s 0.33 for 196 cells, scaled to 36
   transformer:
