@@ -25,7 +25,7 @@ features:
 # Every LSTM has these, so that two variants differ in one thing.
 defaults:
   model: {hidden_size: 384, project_to: 384, input_dropout: 0.1, dropout: 0.1}
-  vocabulary: {size: 3000}  # with 6,500 words, a step at width 256 takes 40% longer
+  vocabulary: {size: 3000}  # a smaller output layer makes each step cheaper
   training:
     epochs: 4
     select_within: 2
