@@ -7,6 +7,8 @@ dataset:
   only: coco50k.txt
 preset: small
 metrics: [chair]
+test_on:
+  flickr8k: {}
 
 # One precision, whatever the processor. A processor without bfloat16 emulates it, slowly.
 features:
@@ -24,13 +26,14 @@ features:
 
 # Every LSTM has these, so that two variants differ in one thing.
 defaults:
-  model: {hidden_size: 384, project_to: 384, input_dropout: 0.1, dropout: 0.1}
+  model: {hidden_size: 384, project_to: 384, input_dropout: 0.1, dropout: 0.2}
   vocabulary: {size: 3000}  # a smaller output layer makes each step cheaper
   training:
     epochs: 4
     select_within: 2
     batch_images: 50
     learning_rate: 3.0e-3
+    weight_decay: 0.3
     label_smoothing: 0  # as in the papers; it gained no CIDEr
     precision: bf16
 
@@ -55,13 +58,17 @@ variants:
   soft:
     model: {doubly_stochastic: 0.06}  # Xu et al.'s 0.33 for 196 cells, scaled to 36
   transformer:
-    # The sizes and rate of the ready model.
-    model: {hidden_size: 256, inner_size: 768}
-    training: {learning_rate: 2.0e-3}
+    # As the ready model.
+    model: {hidden_size: 256, inner_size: 768, dropout: 0.1}
+    training: {learning_rate: 2.0e-3, weight_decay: 0.01}
   # The settings of these two have not been tuned.
   language_model:
-    model: {family: language_model, network: HuggingFaceTB/SmolLM2-135M, hidden_size: 256}
-    training: {epochs: 1, batch_images: 16, learning_rate: 1.0e-3}
+    model:
+      family: language_model
+      network: HuggingFaceTB/SmolLM2-135M
+      hidden_size: 256
+      dropout: 0.1
+    training: {epochs: 1, batch_images: 16, learning_rate: 1.0e-3, weight_decay: 0.01}
   smolvlm:
     pretrained: HuggingFaceTB/SmolVLM-256M-Instruct
     prompt: Describe the picture in one short sentence.
