@@ -67,7 +67,7 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.workflow
-@pytest.mark.parametrize("study", ["flickr8k", "scenes_study"])
+@pytest.mark.parametrize("study", ["coco50k", "flickr8k", "scenes_study"])
 def test_committed_tables_follow_from_the_committed_scores(study, tmp_path):
     committed, copy = ROOT / "results" / study, tmp_path / "results" / study
     shutil.copytree(committed, copy, ignore=shutil.ignore_patterns("tables", "plots", "pictures"))

@@ -1,5 +1,5 @@
 # 50,000 of COCO's photos in Karpathy's splits, at sizes that two cores can afford.
-# The study has not been run. Up-Down's settings were chosen on validation (docs/cluster.md).
+# docs/results.md has the scores, and the pilots that chose Up-Down's settings on validation.
 # COCO is downloaded, unless a copy with these photos is named: --config 'dataset={folder: FOLDER}'
 experiment: coco50k
 dataset:
