@@ -205,6 +205,19 @@ def test_it_learns_and_attends_by_whole_word(trained, tmp_path):
     assert record.weights[0] == pytest.approx(output.attention[:first].mean(0).tolist(), abs=1e-3)
 
 
+@pytest.mark.gpu
+def test_on_a_gpu_its_step_is_captured_and_its_captions_are_the_cpus(trained, tmp_path):
+    (recipe, data, _), path = trained, tmp_path / "model.safetensors"
+    train(recipe=recipe, output=path, device="cuda", cuda_graphs="always", **data)
+    file = ModelFile.load(path)
+    features = FeatureSource(FeatureStore(data["features"])).read([f"{n}.jpg" for n in range(4)])
+    for device in map(torch.device, ("cuda", "cpu")):
+        models, moved = load_decoders(file, device, path), features.to(device)
+        found = beam_search(models, [moved], DecodingSettings(max_length=30))
+        words = (vocabulary_of(file.header).decode(best.ids) for (best,) in found)
+        assert list(map(" ".join, words)) == toy.SENTENCES
+
+
 @pytest.mark.parametrize("objective", ["cross_entropy", "self_critical"])
 def test_training_goes_on_from_it(trained, tmp_path, objective):
     recipe, data, parent = trained

@@ -40,6 +40,13 @@ def test_the_caption_is_what_the_model_writes_after_the_prompt(chat):
     assert expected and ZeroShotCaptioner(chat, CPU)(photo(0)).split() == expected
 
 
+@pytest.mark.gpu
+def test_a_gpu_writes_the_cpus_caption(chat):
+    on_gpu = ZeroShotCaptioner(chat, torch.device("cuda"))
+    assert on_gpu.model.device.type == "cuda"
+    assert on_gpu(photo(0)) == ZeroShotCaptioner(chat, CPU)(photo(0)) != ""
+
+
 def test_a_model_that_reads_no_text_captions_but_refuses_a_prompt(tmp_path):
     network = tiny_networks.captioner(tmp_path, "encoder-decoder")
     assert ZeroShotCaptioner(ZeroShotSettings(pretrained=network, max_length=6), CPU)(photo(0))
