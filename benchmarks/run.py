@@ -11,6 +11,7 @@ from typing import Any
 import extraction
 import networks
 import numpy as np
+import paper_features
 import scale
 import torch
 import workloads
@@ -26,7 +27,7 @@ from attncap.util.runtime import choose_device, compute_dtype, keep_freed_memory
 
 PARTS = (
     *(*ROWS, "beam_updown", "beam_transformer", "cider"),
-    *("input", "extraction", "networks", "dry_run"),
+    *("input", "extraction", "networks", "paper_features", "dry_run"),
 )
 ROUNDS = 5
 Timings = dict[str, Any]
@@ -162,7 +163,7 @@ def main() -> None:
 
     device = choose_device(options.device)
     keep_freed_memory()  # as every stage does; in one process the peer gains from it too
-    machine = hardware(device)
+    machine, on_gpu = hardware(device), device.type == "cuda"
     results: Timings = {}
     with tempfile.TemporaryDirectory() as name:
         store = workloads.write_regions(Path(name) / "regions.h5", 512)
@@ -174,7 +175,8 @@ def main() -> None:
             "cider": partial(cider, peer, Path(name)),
             "input": partial(scale.measure, device.type),
             "extraction": partial(extraction.measure, device),
-            "networks": networks.measure if device.type == "cpu" else dict,
+            "networks": dict if on_gpu else networks.measure,
+            "paper_features": partial(paper_features.measure, device) if on_gpu else dict,
             "dry_run": scale.dry_runs,
         }
         for part in options.only:

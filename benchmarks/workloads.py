@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from attncap.config.checking import merge
-from attncap.config.experiment import load_experiment
+from attncap.config.experiment import Experiment, load_experiment
 from attncap.config.features import RegionSettings
 from attncap.config.files import read_config, workflow_folder
 from attncap.config.models import Shape
@@ -48,10 +48,14 @@ FLICKR8K_LENGTHS = _counts(
 VOCABULARY = Vocabulary([f"w{rank}" for rank in range(WORDS)])
 
 
-def recipe(variant: str, **overlay: Any) -> Recipe:
+def experiment(**overlay: Any) -> Experiment:
     root = workflow_folder()
     values = merge(read_config(root / "config.yaml"), overlay)
-    return load_experiment(values, root / "workflow" / "presets").trained(variant).recipe
+    return load_experiment(values, root / "workflow" / "presets")
+
+
+def recipe(variant: str, **overlay: Any) -> Recipe:
+    return experiment(**overlay).trained(variant).recipe
 
 
 def make_examples(
