@@ -35,6 +35,7 @@ from attncap.training.validation import Validation
 from attncap.training.watching import watching
 from attncap.util.digests import file_digest, noting
 from attncap.util.files import copy_file
+from attncap.util.runtime import limit_kernel_cache
 
 
 def train(
@@ -65,6 +66,8 @@ def train(
     examples, held_out = data.split("train"), data.split("val")
     if not examples or not held_out:
         raise InputError(f"{dataset}: training needs images in both the train and the val split")
+    captions = sum(len(example.tokenised) for example in examples) / len(examples)
+    limit_kernel_cache(settings.batch_images * captions / settings.processes)
     slots, maps = FeatureStore(features), FeatureStore(saliency) if saliency else None
     source = FeatureSource(slots, maps, recipe.model.needs_boxes)
     start = None if parent is None else ModelFile.load(parent)

@@ -167,6 +167,17 @@ def keep_freed_memory() -> None:
         mallopt(trim_threshold, 2**31 - 1)
 
 
+def limit_kernel_cache(captions_in_batch: float) -> None:
+    """Call it before oneDNN's first kernel. It compiles one for each shape, and keeps 1,024.
+
+    Large batches seldom repeat a shape, so that many only fragment the heap. This was measured on
+    AMD's processors alone, so others keep the default.
+    """
+    if captions_in_batch >= 200 and mkl_wastes_avx512():
+        for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(name, "128")
+
+
 @contextmanager
 def claim_gpus(
     names: list[str], count: int = 1, jobs_per_gpu: int = 1, folder: Path | None = None
