@@ -20,7 +20,7 @@ def test_quoted_tables_are_the_committed_ones(page):
 
 def test_a_changed_figure_in_the_readme_would_be_noticed():
     text = (ROOT / "README.md").read_text("utf-8")
-    changed = re.sub(r"(?m)^(\| soft \| )\d", r"\g<1>0", text)
+    changed = re.sub(r"(Replication \| )\d", r"\g<1>0", text)
     assert changed != text == update_docs.with_current_tables(changed)
 
 
