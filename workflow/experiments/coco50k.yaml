@@ -61,8 +61,7 @@ variants:
     # As the ready model.
     model: {hidden_size: 256, inner_size: 768, dropout: 0.1}
     training: {learning_rate: 2.0e-3, weight_decay: 0.01}
-  # The settings of these two have not been tuned.
-  language_model:
+  language_model:  # its settings have not been tuned
     model:
       family: language_model
       network: HuggingFaceTB/SmolLM2-135M
@@ -71,7 +70,7 @@ variants:
     training: {epochs: 1, batch_images: 16, learning_rate: 1.0e-3, weight_decay: 0.01}
   smolvlm:
     pretrained: HuggingFaceTB/SmolVLM-256M-Instruct
-    prompt: Describe the picture in one short sentence.
+    prompt: Write a short caption for this photo.  # the best of six on validation
     processor: {do_image_splitting: false}
 
 run:
