@@ -5,6 +5,7 @@ The two CNNs and the detector have random weights, which take as long and need n
 
 import runpy
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -23,8 +24,9 @@ DETECTORS = Path(__file__).parents[1] / "tests" / "tiny_detector.py"
 
 
 def untrained(folder: Path) -> dict[str, dict[str, str]]:
-    preset = experiment(preset="paper").features
-    features = {"regions": runpy.run_path(str(DETECTORS))["write_visual_genome"](folder)}
+    preset, features = experiment(preset="paper").features, {}
+    if find_spec("detectron2"):
+        features["regions"] = runpy.run_path(str(DETECTORS))["write_visual_genome"](folder)
     for name in ("vgg", "grid"):
         path = folder / f"{name}.safetensors"
         save_file(timm.create_model(preset[name].network).state_dict(), path)
@@ -50,9 +52,10 @@ def rate(
 def measure(device: torch.device) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as name:
         write_photos(folder := Path(name))
-        paper = experiment(preset="paper", features=untrained(folder))
+        features = untrained(folder)
+        paper = experiment(preset="paper", features=features)
         threads = min(paper.compute.extraction_threads, torch.get_num_threads())
         return {
             name: rate(paper.features[name], folder, device, threads)
-            for name in ("vgg", "grid", "regions", "saliency")
+            for name in (*features, "saliency")
         }
