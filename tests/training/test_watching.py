@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from attncap.cli import main
 from attncap.errors import TrainingError
 from attncap.models.file import ModelFile, read_record
+from attncap.models.language_model import LanguageModelSettings
 from attncap.stages.train import train
 from attncap.training import loop
 from attncap.training.checkpoint import Progress
@@ -156,11 +157,17 @@ def test_time_is_estimated_from_the_most_alike_runs(work):
 
     forecast = Forecast(work)
     assert list(map(forecast.training, longer.values())) == [600, 450, 600, None]
+    language_model = toy.recipe("soft", SETTINGS).model_copy(
+        update={"model": LanguageModelSettings()}
+    )
+    assert forecast.training(language_model) is None
     planned = longer | {"soft.seed1": toy.recipe("soft", SETTINGS)}
-    assert forecast.in_words(planned, Counter(decode=5, extract=1)).splitlines() == [
+    assert forecast.in_words(
+        planned, Counter(decode=5, extract=1, caption_zero_shot=1)
+    ).splitlines() == [
         "Estimated from finished runs: 35.0 min, one job at a time: "
         "27.5 min for training (3), 7.5 min for decoding (5).",
         "Trained before with the same settings: 1. "
         "Add 3.0 min if their data, features or code have changed.",
-        "Not counted: training (1), extraction (1).",
+        "Not counted: training (1), extraction (1), pretrained captioners (1).",
     ]

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tiny_networks
 import torch
 import toy
 from feature_samples import picture
@@ -29,17 +30,25 @@ def test_it_takes_a_few_photos_through_every_stage_and_leaves_nothing(tmp_path):
     (tmp_path / "glove.txt").write_text("red 1 2\nblue 3 1\nwall 0 4\n")
     soft = {"word_vectors": {"source": "glove.txt"}, "training": {"epochs": 10_000}}
     soft["sweep"] = {"decoding": {"beam": [1, 2]}}
+    captioner = {
+        "pretrained": tiny_networks.captioner(tmp_path / "chat"),
+        "decoding": {"max_length": 4},
+    }
     project.change(
-        variants={"soft": soft}, seeds=[4, 5, 6], compute={"shards": 2, "memory_gb": 0.05}
+        variants={"soft": soft, "captioner": captioner},
+        run=["soft", "captioner"],
+        seeds=[4, 5, 6],
+        compute={"shards": 2, "memory_gb": 0.05},
     )
     done = attncap(tmp_path, "run", write_settings(tmp_path, project.settings), "--preflight")
     rows = dict(re.findall(r"^(\w[\w ]*?)  +(\d+)  ", done.stdout, re.M))
-    assert list(rows.items())[:5] == [
+    assert list(rows.items())[:6] == [
         ("prepare", "1"),
         ("extract colours", "2"),
         ("train soft", "3"),
+        ("caption captioner", "1"),
         ("decode", "5"),
-        ("score", "5"),
+        ("score", "6"),
     ]
     assert re.search(r"train soft +3 +[\d.]+ (min|h) ", done.stdout)
     assert re.search(r"train soft took \d+ MB of memory, .* 50 MB; raise compute.mem", done.stderr)
@@ -67,6 +76,7 @@ COSTS = [
     job("prepare", 9, written=50, facts=SPLITS),
     job("extract", 5, {"image": [(40, 0.1)]}, 1, {"image_bytes": 1000}, features="regions"),
     job("decode", 3, {"image": [(250, 0.01), (250, 0.02)]}, 10, variant="updown_scst", seed="1"),
+    job("caption_zero_shot", 6, {"image": [(8, 2)]}, 30, variant="smolvlm", seed="1"),
 ]
 STUDY = {
     "run": ["updown_scst"],
@@ -88,6 +98,7 @@ def test_the_estimate_scales_each_loop_to_the_whole_run():
         "train updown": (2, pytest.approx(2 * (7 + 3 * (51 * 0.5 + 500 * 0.03))), 700),
         "train updown_scst": (2, pytest.approx(2 * (7 + 4 * (11 * 0.5 + 500 * 0.03))), 700),
         "decode": (2, pytest.approx(2 * (3 + 1000 * 0.03)), 80),
+        "caption smolvlm": (1, 6 + 1000 * 2, 30),
     }
 
 

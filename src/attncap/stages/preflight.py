@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 HELD_OUT_IMAGES = 250  # of the validation split, and of the test split
 EXTRACTION_SECONDS, EXTRACTED_IMAGES, KEPT_IMAGES = 10, 1024, 16
+CAPTIONED_IMAGES = 8  # by a pretrained captioner
 # The first steps are slow, as the heap grows or a GPU captures each length of caption.
 BATCHES = {"cpu": 30, "cuda": 120}
 
@@ -155,10 +156,25 @@ def _train(job: Job, stage: Stage, recipe: Recipe, **options: Any) -> Facts:
     return {}
 
 
+def _caption(job: Job, stage: Stage, dataset: Path, split: str, **options: Any) -> Facts:
+    """A photo is captioned once, however often it is listed."""
+    data = Dataset.load(dataset)
+    examples = [example for example in data.examples if example.split == split]
+    stand_ins = [
+        replace(example, file=photo.file, digest=photo.digest)
+        for example, photo in zip(examples, cycle(examples[:CAPTIONED_IMAGES]))
+    ]
+    few = dataset.with_name(f"{job.wildcards['variant']}.{dataset.name}")
+    replace(data, examples=stand_ins).save(few)
+    stage(dataset=few, split=split, **options)
+    return {}
+
+
 _CUT_SHORT: dict[str, Callable[..., Facts]] = {
     "prepare": _prepare,
     "fetch_networks": _fetch,
     "extract": _extract,
     "pool": _extract,
     "train": _train,
+    "caption_zero_shot": _caption,
 }

@@ -58,18 +58,18 @@ def caption(
     journal = _journal(run.parent, settings, weights.digest, store)
     done = {} if store and store.recomputes else _read(journal)
     write_text(journal, "".join(json.dumps(entry) + "\n" for entry in done.values()))
+    missing = {photos[e.id]: e for e in examples if photos[e.id] not in done}
     with job_device(device, jobs_per_gpu) as chosen, journal.open("a", buffering=1) as file:
         captioner = ZeroShotCaptioner(settings, chosen)
         precision = str(captioner.model.dtype).removeprefix("torch.")
-        for example in progress(examples, "captioning", unit="image"):
-            if (photo := photos[example.id]) not in done:
-                image, stopwatch = (
-                    load_image(data.image_path(example)),
-                    Stopwatch(chosen, jobs_per_gpu),
-                )
+        with progress(None, "captioning", total=len(missing), unit="image") as bar:
+            for photo, example in missing.items():
+                image = load_image(data.image_path(example))
+                stopwatch = Stopwatch(chosen, jobs_per_gpu)
                 entry = {"photo": photo, "caption": captioner(image)}
                 done[photo] = entry | stopwatch.cost(1, precision, "with its vision network")
                 print(json.dumps(done[photo]), file=file)
+                bar.update()
 
     entries = [done[photo] for photo in photos.values()]
     shown = settings.model_dump() | {"processor": json.dumps(settings.processor, sort_keys=True)}

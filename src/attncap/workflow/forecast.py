@@ -27,17 +27,25 @@ class Forecast:
         }
 
     def training(self, recipe: Recipe) -> float | None:
-        """From the runs that are most alike. An epoch of another objective says nothing."""
+        """From the runs that are most alike.
+
+        An epoch of another objective says nothing. Nor does another family's, if either of the two
+        runs a pretrained network.
+        """
         wanted, found = recipe.model_dump(mode="json"), dict[tuple[bool, bool], list[float]]()
         for record in self._finished.values():
             model, training = record["recipe"]["model"], record["recipe"]["training"]
-            if training["objective"] != recipe.training.objective:
+            is_family = model["family"] == recipe.model.family
+            is_pretrained = recipe.model.networks or "frozen_parameters" in record
+            if training["objective"] != recipe.training.objective or (
+                is_pretrained and not is_family
+            ):
                 continue
             epochs, keys = recipe.training.epochs, ["epochs", "min_steps", "stop_after"]
             # Only a finished run knows what `min_steps` adds, or what `stop_after` saves.
             if all(training.get(key) == wanted["training"][key] for key in keys):
                 epochs = len(record["epochs"])
-            likeness = model["family"] == recipe.model.family, model == wanted["model"]
+            likeness = is_family, model == wanted["model"]
             each = mean(epoch["seconds"] for epoch in record["epochs"])
             found.setdefault(likeness, []).append(epochs * each)
         return median(found[max(found)]) if found else None
@@ -76,6 +84,8 @@ class Forecast:
         unknown = [f"{name} ({s.count(None)})" for name, s in groups.items() if None in s]
         if rules["extract"]:
             unknown.append(f"extraction ({rules['extract']})")
+        if rules["caption_zero_shot"]:
+            unknown.append(f"pretrained captioners ({rules['caption_zero_shot']})")
         if rules["sweep"]:
             unknown.append("the jobs that wait for a sweep's winner")
         if unknown:

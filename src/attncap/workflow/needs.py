@@ -15,7 +15,7 @@ CHECKPOINT_IN_MODELS = 5
 TRAINING_MEMORY_MARGIN = 2
 _GROWING = ("decode", "score")  # with the test split
 _FEATURES = ("extract", "pool")
-_LONG = ("prepare", *_FEATURES, "train", *_GROWING)
+_LONG = ("prepare", *_FEATURES, "train", "caption", *_GROWING)
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,9 @@ def estimate(experiment: Experiment, costs: Sequence[Costs]) -> list[tuple[Costs
             validation = job.pace("image") * images["val"] / settings.processes
             seconds += epochs * (batches * job.pace("batch") + validation)
             disk *= 1 + CHECKPOINT_IN_MODELS / jobs
+        elif job.rule == "caption_zero_shot":
+            name = f"caption {job.wildcards['variant']}"
+            seconds += job.pace("image") * images[experiment.config.evaluate_on]
         else:
             split = experiment.config.evaluate_on if name == job.rule else "val"
             growth = images[split] / facts["kept"][split] if name in _GROWING else 1
@@ -63,7 +66,10 @@ def estimate(experiment: Experiment, costs: Sequence[Costs]) -> list[tuple[Costs
     order = [*_LONG, *experiment.features, *experiment.variants]
 
     def place(job: Costs) -> list[int]:
-        names = [job.rule.removesuffix("_point"), *job.wildcards.values()]
+        names = [
+            job.rule.removesuffix("_point").removesuffix("_zero_shot"),
+            *job.wildcards.values(),
+        ]
         return [order.index(name) if name in order else len(order) for name in names]
 
     return [(job, need(job)) for job in sorted(costs, key=place)]
@@ -119,7 +125,7 @@ def beyond_requests(experiment: Experiment, costs: Costs, need: Need) -> Iterato
     processes = experiment.trained(variant).recipe.training.processes if is_training else 1
     margin = TRAINING_MEMORY_MARGIN if is_training else 1
     if costs.asked_mb and need.memory * processes * margin > 1e6 * costs.asked_mb:
-        is_set = costs.rule in ("extract", "train", "decode")
+        is_set = costs.rule in ("extract", "train", "decode", "caption_zero_shot")
         way = "compute.memory_gb" if is_set else f"it with --set-resources {costs.rule}:mem_mb=N"
         yield (
             f"{need.name} took {size(need.memory * processes)} of memory"
@@ -127,7 +133,8 @@ def beyond_requests(experiment: Experiment, costs: Costs, need: Need) -> Iterato
             + f", but it asks a cluster for {size(1e6 * costs.asked_mb)}; raise {way}"
         )
     if costs.asked_minutes and (seconds := need.seconds / need.jobs) > 60 * costs.asked_minutes:
-        ways = {"train": "compute.training_hours", **dict.fromkeys(_FEATURES, "compute.shards")}
+        ways = dict.fromkeys(("train", "caption_zero_shot"), "compute.training_hours")
+        ways |= dict.fromkeys(_FEATURES, "compute.shards")
         way = ways.get(costs.rule, f"it with --set-resources {costs.rule}:runtime=MINUTES")
         yield (
             f"{need.name} will take {duration(seconds)} a job, but asks a cluster for "

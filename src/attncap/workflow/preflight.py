@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from attncap.config.experiment import Experiment
+from attncap.config.variants import Outside
 from attncap.errors import ConfigError
 from attncap.util.files import read_json, write_json
 from attncap.util.progress import Loop
@@ -18,7 +19,7 @@ def as_preflight(experiment: Experiment) -> Experiment:
     config = experiment.config
     folder = config.work_dir / experiment.name / "preflight"
     # An outside system's captions are for the whole split.
-    if not (run := [name for name in config.run if experiment.members(name)]):
+    if not (run := [name for name in config.run if type(experiment.variants[name]) is not Outside]):
         raise ConfigError("every variant in `run` is an outside system, so none needs a preflight")
     changes = {
         "run": run,
