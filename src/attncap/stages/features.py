@@ -60,7 +60,7 @@ def extract(
     examples = data.examples[shard::shards]
     if settings.in_one_shard:
         examples = data.examples if shard == 0 else []
-    label = f"{settings.kind} {shard + 1}/{shards}"
+    label = f"{output.parent.name} {shard + 1}/{shards}"
 
     def counted(items: Iterable[Item], total: int) -> Iterator[Item]:
         with progress(items, label, total=total, unit="image") as bar:
