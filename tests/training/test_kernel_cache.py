@@ -9,14 +9,19 @@ from attncap.util.runtime import has_onednn
 
 # Trains, and then uses 200 shapes twice. oneDNN prints a line for each kernel that it compiles.
 SCRIPT = """
-import sys, pathlib, torch, toy
+import sys, pathlib, torch, tiny_networks, toy
+from attncap.models.language_model import LanguageModelSettings
 from attncap.stages.train import train
 from attncap.util import runtime
 
 runtime.mkl_wastes_avx512 = lambda: True
 folder, settings = pathlib.Path(sys.argv[1]), {"epochs": 1, "batch_images": int(sys.argv[2])}
 data, linear = toy.write_data(folder), torch.ops.mkldnn._linear_pointwise
-train(recipe=toy.recipe("soft", settings), output=folder / "model", device="cpu", **data)
+recipe = toy.recipe("soft", settings)
+if sys.argv[3] == "language_model":
+    model = LanguageModelSettings(network=tiny_networks.language_model(folder / "network"))
+    recipe = recipe.model_copy(update={"model": model})
+train(recipe=recipe, output=folder / "model", device="cpu", **data)
 for turn in ("first", "second"):
     print(turn, flush=True)
     for rows in range(1, 201):
@@ -25,12 +30,17 @@ for turn in ("first", "second"):
 
 
 @pytest.mark.skipif(not has_onednn(), reason="needs oneDNN")
-@pytest.mark.parametrize(("batch_images", "compiled_again"), [(99, False), (100, True)])
-def test_only_large_batches_keep_few_kernels(tmp_path, batch_images, compiled_again):
+@pytest.mark.parametrize(
+    ("variant", "batch_images", "compiled_again"),
+    [("soft", 99, False), ("soft", 100, True), ("language_model", 4, True)],
+)
+def test_only_large_batches_and_language_models_keep_few_kernels(
+    tmp_path, variant, batch_images, compiled_again
+):
     """The toy images have two captions each."""
     environment = {name: value for name, value in os.environ.items() if "CAPACITY" not in name}
     output = subprocess.check_output(
-        [sys.executable, "-c", SCRIPT, tmp_path, str(batch_images)],
+        [sys.executable, "-c", SCRIPT, tmp_path, str(batch_images), variant],
         cwd=ROOT / "tests",
         env=environment | {"ONEDNN_VERBOSE": "profile_create"},
         text=True,

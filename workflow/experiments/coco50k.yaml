@@ -105,4 +105,5 @@ report:
 
 compute:
   shards: 10
+  memory_gb: 8  # for language_model; the others need 2
   checkpoint_minutes: 2

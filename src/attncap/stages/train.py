@@ -67,7 +67,9 @@ def train(
     if not examples or not held_out:
         raise InputError(f"{dataset}: training needs images in both the train and the val split")
     captions = sum(len(example.tokenised) for example in examples) / len(examples)
-    limit_kernel_cache(settings.batch_images * captions / settings.processes)
+    limit_kernel_cache(
+        settings.batch_images * captions / settings.processes, bool(recipe.model.networks)
+    )
     slots, maps = FeatureStore(features), FeatureStore(saliency) if saliency else None
     source = FeatureSource(slots, maps, recipe.model.needs_boxes)
     start = None if parent is None else ModelFile.load(parent)

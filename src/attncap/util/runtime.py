@@ -167,13 +167,14 @@ def keep_freed_memory() -> None:
         mallopt(trim_threshold, 2**31 - 1)
 
 
-def limit_kernel_cache(captions_in_batch: float) -> None:
+def limit_kernel_cache(captions_in_batch: float, has_pretrained_network: bool) -> None:
     """Call it before oneDNN's first kernel. It compiles one for each shape, and keeps 1,024.
 
     Large batches seldom repeat a shape, so that many only fragment the heap. This was measured on
-    AMD's processors alone, so others keep the default.
+    AMD's processors alone, so others keep the default. A language model's logits are so large that
+    the fragments triple its memory, which no processor's speed would be worth.
     """
-    if captions_in_batch >= 200 and mkl_wastes_avx512():
+    if has_pretrained_network or (captions_in_batch >= 200 and mkl_wastes_avx512()):
         for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(name, "128")
 
