@@ -161,10 +161,11 @@ def test_a_picture_converted_in_strips_is_the_same(mode, tmp_path, monkeypatch):
     values = np.random.default_rng(0).integers(0, 256, (20, 8, 4), dtype=np.uint8)
     values[:6] = 0  # a strip's own brightest value must not set its scale
     values[0, 0] = 1
-    Image.fromarray(values).convert(mode).save(tmp_path / "a.tif")
-    whole = images.load_image(tmp_path / "a.tif")
+    path = tmp_path / ("a.png" if mode == "P" else "a.tif")  # a TIFF's palette has no alpha
+    Image.fromarray(values).convert(mode).save(path)
+    whole = images.load_image(path)
     monkeypatch.setattr(images, "_STRIP_PIXELS", 8 * 3)
-    assert np.array_equal(images.load_image(tmp_path / "a.tif"), whole)
+    assert np.array_equal(images.load_image(path), whole)
 
 
 def test_finding_images_of_one_name_in_many_folders_takes_linear_work(tmp_path):
