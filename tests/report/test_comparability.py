@@ -132,6 +132,7 @@ def test_a_pair_says_what_else_differs_and_whose_spread_it_uses(tmp_path):
         "same": {"recipe": recipe(sentinel=True)},
         "half": {"recipe": recipe(arnet="both"), "precision": "bfloat16"},
         "child": {"recipe": recipe(1) | {"parent": recipe()}, "follows": "base"},
+        "short": {"recipe": recipe(1)},
         "once": {"recipe": recipe(one_layer=True)},
     }
     scores = [
@@ -141,10 +142,11 @@ def test_a_pair_says_what_else_differs_and_whose_spread_it_uses(tmp_path):
     ]
     pairs = [{"variant": name, "against": "base"} for name in list(made)[1:]]
     files = tables(tmp_path, scores, pairs=pairs)
-    expected = ["", "bfloat16 against float32", "5 + 1 epochs against 5", "borrowed spread"]
+    epochs = ["5 + 1 epochs against 5", "1 epoch against 5"]
+    expected = ["", "bfloat16 against float32", *epochs, "borrowed spread"]
     assert column(files["pairs.md"], "Caveats") == expected
     flags = [row["paired_by_seed"] + row["borrowed_spread"] for row in rows(files["pairs.csv"])]
-    assert flags == ["10", "10", "10", "01"]
+    assert flags == ["10", "10", "10", "10", "01"]
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,10 @@ BORROWED = "borrowed spread"
 def confounds(contrast: Contrast, study: Study) -> list[str]:
     """What else than their designs may set the two apart."""
     sides = [study.variants[name] for name in (contrast.pair.variant, contrast.pair.against)]
+    unit = "epoch" if sides[0].epochs == "1" else "epochs"
     facts: dict[str, list[object]] = {
         "{} against {}": [variant.recorded("precision") for variant in sides],
-        "{} epochs against {}": [variant.epochs for variant in sides],
+        f"{{}} {unit} against {{}}": [variant.epochs for variant in sides],
         "another backbone": [variant.regime.backbones for variant in sides],
     }
     return [text.format(a, b) for text, (a, b) in facts.items() if a and b and a != b]
